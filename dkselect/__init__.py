@@ -1,0 +1,50 @@
+"""How many clusters does this data have, and what are they?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dkselect.errors import ClusterError, DataError, DkselectError, OptionError, StorageError
+
+if TYPE_CHECKING:
+    from dkselect.api import convert, fit, load, select_k
+    from dkselect.estimator import KMeans as KMeans
+    from dkselect.model import Model
+    from dkselect.selection import Selection
+
+__version__ = "0.1.0"
+
+# KMeans is left out so that `import *` works without scikit-learn.
+__all__ = [
+    "ClusterError",
+    "DataError",
+    "DkselectError",
+    "Model",
+    "OptionError",
+    "Selection",
+    "StorageError",
+    "convert",
+    "fit",
+    "load",
+    "select_k",
+]
+
+# Imported on first use, which keeps `dkselect --help` clear of NumPy, numba and Dask.
+_HOMES = {
+    "KMeans": "estimator",
+    "Model": "model",
+    "Selection": "selection",
+    "convert": "api",
+    "fit": "api",
+    "load": "api",
+    "select_k": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dkselect' has no attribute {name!r}")
+    return getattr(import_module(f"dkselect.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "KMeans", "__version__"]
