@@ -1,11 +1,21 @@
 """A path or URL together with what is needed to open it."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import fsspec
+from dkselect.errors import DataError
+
+# A password may hold "/" or "@" unescaped, so after "user:" everything up to the last "@" goes.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)(?:(?!://)\S)*|[^\s/]*)@")
+_QUERY = re.compile(r"(://[^\s?]*)\?(?:(?!::)[^\s'\"])*=(?:(?!::)[^\s'\"])*")
+
+
+def redact(text: str) -> str:
+    """`text` less the user, password and query of every URL in it."""
+    return _QUERY.sub(r"\1", _USERINFO.sub("", text))
 
 
 @dataclass(frozen=True)
@@ -18,7 +28,7 @@ class Location:
     @classmethod
     def of(cls, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Self:
         """Local paths become absolute, since workers have working directories of their own."""
-        url = os.fspath(path)
+        url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:
             return cls(os.path.abspath(os.path.expanduser(url)))
         return cls(url.rstrip("/"), dict(storage_options or {}))
@@ -29,15 +39,25 @@ class Location:
 
     @property
     def fs(self) -> Any:
-        return fsspec.url_to_fs(self.url, **self.storage_options)[0]
+        return self._opened()[0]
 
     @property
     def path(self) -> str:
         """The path within `fs`."""
-        return fsspec.url_to_fs(self.url, **self.storage_options)[1]
+        return self.url if self.is_local else self._opened()[1]
+
+    def _opened(self) -> tuple[Any, str]:
+        import fsspec
+
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        try:
+            return fsspec.url_to_fs(self.url, **self.storage_options)
+        except (ImportError, ValueError) as error:
+            raise DataError(f"{self} can't be opened: {redact(str(error))}") from None
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, url=f"{self.url}/{name}")
 
     def __str__(self) -> str:
-        return self.url
+        return redact(self.url)
