@@ -1,0 +1,54 @@
+"""A result as people see it: a page, a picture, or text in a terminal.
+
+Every sweep imports this package, so each renderer's library is imported only when it is called.
+"""
+
+from io import BytesIO
+from typing import TYPE_CHECKING
+
+from dkselect.report.portrait import Portrait, portray
+from dkselect.report.view import Sweep, View
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from rich.console import RenderableType
+
+__all__ = ["Portrait", "Sweep", "View", "curves", "fragment", "html", "png", "portray", "terminal"]
+
+
+def html(view: View) -> str:
+    """A whole page that needs no other file, script or network."""
+    from dkselect.report.page import render
+
+    return render("page.html", view)
+
+
+def fragment(view: View) -> str:
+    """The same page for a notebook cell. Its styles reach nothing outside it."""
+    from dkselect.report.page import render
+
+    return render("report.html", view)
+
+
+def curves(view: View, axes: "Sequence[Axes] | None" = None) -> "Figure":
+    """The elbow and f(K) of a sweep, on a figure that pyplot doesn't know of, or on the two given axes."""
+    from dkselect.report.picture import draw
+
+    return draw(view, axes)
+
+
+def png(view: View) -> bytes:
+    """`curves` as the bytes of a PNG file."""
+    buffer = BytesIO()
+    curves(view).savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def terminal(view: View) -> "RenderableType":
+    """The verdict, the table of K and the clusters, for `rich.console.Console.print`."""
+    from dkselect.report.console import summary
+
+    return summary(view)

@@ -1,0 +1,55 @@
+"""All that a report shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.criteria.evidence import Verdict
+from dkselect.report.portrait import Portrait
+from dkselect.stats import Floats, Space
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """What a sweep adds to the view of its chosen model. `sse` and the verdict's scores lie along `ks`."""
+
+    ks: NDArray[np.int64]
+    sse: Floats
+    verdict: Verdict
+    portrait: Portrait
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One model and how its run went, under the names that `Model` and `Training` use.
+
+    sizes: (k,) integers if they count rows, floats if they sum weights.
+    sweep: None for a model fitted alone.
+    """
+
+    centers: Floats
+    sizes: NDArray[np.int64] | Floats
+    cluster_sse: Floats
+    cluster_ids: NDArray[np.int32]
+    n_iter: int
+    converged: bool
+    space: Space
+    feature_names: tuple[str, ...] | None
+    n_rows: int
+    n_skipped: int
+    passes: int
+    mean: Floats
+    std: Floats
+    notes: tuple[str, ...] = ()
+    settings: Mapping[str, object] = field(default_factory=dict)
+    sweep: Sweep | None = None
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @property
+    def n_features(self) -> int:
+        return self.centers.shape[1]
