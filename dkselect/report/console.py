@@ -1,10 +1,82 @@
-"""The report as text for a terminal or a log."""
+"""The report as text for a terminal or a log. Every cell is a `Text`, which rich never reads as markup."""
 
-from rich.console import RenderableType
+import numpy as np
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
-from dkselect.report.view import View
+from dkselect.criteria import PHAM_THRESHOLD
+from dkselect.report import words
+from dkselect.report.profiles import profiles, remainder
+from dkselect.report.view import Sweep, View
+
+_MOST_KS, _MOST_CLUSTERS = 40, 20
+_STATUS_STYLES = {"clear": "green", "ambiguous": "yellow", "range_too_small": "red"}
 
 
 def summary(view: View) -> RenderableType:
-    return Text(f"K = {view.k}. {view.sweep.verdict.reason if view.sweep else ''}")
+    """The verdict comes last, where the eye rests once the output has scrolled by."""
+    parts: list[RenderableType] = [Text(", ".join(words.facts(view)))]
+    parts += [Text(note, style="dim") for note in words.notes(view)]
+    if view.sweep:
+        parts += [Text(), _curve(view, view.sweep)]
+    if view.k > 1:
+        parts += [Text(), _clusters(view)]
+    parts += [Text(), _verdict(view)]
+    return Group(*parts)
+
+
+def _verdict(view: View) -> Text:
+    text = Text.assemble((f"K = {view.k}", "bold"))
+    if view.sweep:
+        verdict = view.sweep.verdict
+        text.append(f" ({words.status(view)})", _STATUS_STYLES.get(verdict.status))
+        text.append(f". {words.printable(verdict.reason)}")
+        if len(verdict.candidates) > 1:
+            text.append(f"\nCandidates, best first: {', '.join(map(str, verdict.candidates))}.")
+    return text
+
+
+def _table(*headers: str) -> Table:
+    """Numbers on the left, and a last column of words that takes the wrapping."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption_justify="left")
+    for header in headers[:-1]:
+        table.add_column(header, justify="right", no_wrap=True)
+    table.add_column(headers[-1], overflow="fold")
+    return table
+
+
+def _curve(view: View, sweep: Sweep) -> RenderableType:
+    picks, f = words.picks(view), sweep.verdict.scores["pham"]
+    shown = np.isin(sweep.ks, [view.k, *sweep.verdict.candidates, *filter(None, picks.values())])
+    shown[:: -(-len(shown) // _MOST_KS)] = shown[-1] = True
+
+    table = _table("K", "SSE", "f(K)", "picked by")
+    for k, sse, score in zip(sweep.ks[shown], sweep.sse[shown], f[shown], strict=True):
+        table.add_row(
+            Text(f"{'> ' if k == view.k else ''}{k}"),
+            Text(words.number(sse)),
+            Text(words.number(score, 0.001) + ("*" if score < PHAM_THRESHOLD else " ")),
+            Text(", ".join(words.CRITERIA[name] for name, pick in picks.items() if pick == k)),
+            style="bold" if k == view.k else None,
+        )
+    remarks = [f"* f(K) < {PHAM_THRESHOLD}."] if (f < PHAM_THRESHOLD).any() else []
+    unlisted = {name: pick for name, pick in picks.items() if pick not in sweep.ks.tolist()}
+    remarks += [f"{words.CRITERIA[name]}: {pick or 'no answer'}." for name, pick in unlisted.items()]
+    if not shown.all():
+        remarks.append(f"{shown.sum()} of {len(shown)} K shown.")
+    return _captioned(table, "  ".join(remarks))
+
+
+def _clusters(view: View) -> RenderableType:
+    table = _table("cluster", words.size_unit(view), "share", "set apart by")
+    for cluster in profiles(view, _MOST_CLUSTERS).clusters:
+        traits = (f"{'high' if t.shift > 0 else 'low'} {t.feature} ({t.text})" for t in cluster.traits[:2])
+        cells = (str(cluster.id), cluster.size, words.percent(cluster.share), ", ".join(traits) or "-")
+        table.add_row(*map(Text, cells))
+    return _captioned(table, remainder(view, _MOST_CLUSTERS))
+
+
+def _captioned(table: Table, caption: str) -> RenderableType:
+    return Group(table, Text(caption, style="dim")) if caption else table

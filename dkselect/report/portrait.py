@@ -59,6 +59,10 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
         basis = axes * space.factor[:, None]
     points = rows @ basis
     frame = _frame(points)
+    if n_features > 2:
+        frame = _square_cells(frame, np.ones(2), np.inf)
+    elif n_features == 2:
+        frame = _square_cells(frame, space.factor, 3)
     inside = ((frame[0] <= points) & (points <= frame[1])).all(axis=1)
 
     shape = (COLUMNS, LINES, k)
@@ -111,10 +115,16 @@ def _frame(points: Floats) -> Floats:
     for values in ordered:
         tail = len(values) // 50
         low, high = values[tail], values[-1 - tail]
-        reach = 0.5 * (high - low) or np.inf
+        reach = (high - low) or np.inf
         near = values[(low - reach <= values) & (values <= high + reach)]
-        # Rounding noise across a flat axis must not be blown up into a picture.
-        least = 1e-12 * np.abs(near[[0, -1]]).max()
-        margin = max(0.04 * (near[-1] - near[0]), least) or 1.0
+        margin = max(0.04 * (near[-1] - near[0]), 1e-12 * abs(near[0])) or 1.0
         corners.append((near[0] - margin, near[-1] + margin))
     return np.array(corners).T
+
+
+def _square_cells(frame: Floats, factor: Floats, most_growth: float) -> Floats:
+    """`frame` grown along one axis so that round clusters look round, unless that would waste most of it."""
+    half = (frame[1] - frame[0]) / 2
+    cell = half * factor / (COLUMNS, LINES)
+    growth = cell.max() / cell
+    return frame if growth.max() > most_growth else frame.mean(axis=0) + np.outer((-1, 1), half * growth)

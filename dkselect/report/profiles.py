@@ -1,0 +1,119 @@
+"""What each cluster is like, cut down to what a person can read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dkselect.report import words
+from dkselect.report.view import View
+from dkselect.stats import Floats
+
+_TRAITS = 3
+# In standard deviations. A smaller difference from the average sets nothing apart.
+_LEAST_SHIFT = 0.25
+_FEW_FEATURES = 12
+
+
+class Value(NamedTuple):
+    """One feature of one centre. `shift` is its distance from the average, in standard deviations."""
+
+    feature: str
+    text: str
+    average: str
+    shift: float
+
+
+class Profile(NamedTuple):
+    """`index` is the cluster's place among the centres, and `id` its label."""
+
+    index: int  # type: ignore[assignment]
+    id: int
+    size: str
+    share: float
+    traits: list[Value]
+    values: list[Value]
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """The largest clusters, largest first.
+
+    deviations: the standard deviation of each feature in a profile's `values`.
+    n_strays: small, far clusters that the averages and deviations leave out.
+    """
+
+    clusters: list[Profile]
+    deviations: list[str]
+    n_strays: int
+
+
+def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles:
+    shares = view.sizes / view.sizes.sum()
+    by_size = np.argsort(-shares, kind="stable")
+    mean, std, n_strays = _baseline(view, shares)
+    shifts = np.divide(view.centers - mean, std, out=np.zeros_like(view.centers), where=std > 0)
+    resolution = std / 50
+
+    def value(cluster: int, feature: int) -> Value:
+        return Value(
+            words.feature(view, feature),
+            words.number(view.centers[cluster, feature], resolution[feature]),
+            words.number(mean[feature], resolution[feature]),
+            float(shifts[cluster, feature]),
+        )
+
+    def traits(cluster: int) -> list[Value]:
+        strongest = np.argsort(-np.abs(shifts[cluster]), kind="stable")[:_TRAITS]
+        return [value(cluster, j) for j in strongest if abs(shifts[cluster, j]) >= _LEAST_SHIFT]
+
+    features = np.arange(view.n_features)
+    if view.n_features > _FEW_FEATURES and view.k > 1:
+        features = np.argsort(-(shares @ np.minimum(shifts**2, 9)), kind="stable")
+    features = features[:most_features]
+    clusters = [
+        Profile(
+            index=i,
+            id=int(view.cluster_ids[i]),
+            size=words.size(view.sizes[i]),
+            share=float(shares[i]),
+            traits=traits(i),
+            values=[value(i, j) for j in features],
+        )
+        for i in by_size[:most_clusters]
+    ]
+    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in features], n_strays)
+
+
+def remainder(view: View, n_shown: int) -> str:
+    """A sentence on the clusters after the `n_shown` largest; empty if there are none."""
+    rest = np.sort(view.sizes)[: max(view.k - n_shown, 0)]
+    if not len(rest):
+        return ""
+    span = " to ".join(dict.fromkeys(words.size(end) for end in rest[[0, -1]]))
+    share = words.percent(rest.sum() / view.sizes.sum())
+    return f"And {words.counted(len(rest), 'more cluster')} of size {span}, {share} in all."
+
+
+def _baseline(view: View, shares: Floats) -> tuple[Floats, Floats, int]:
+    """The mean and deviation (d,) to compare centres with, and how many clusters they leave out.
+
+    They are those of all rows, unless 1% of the rows hold 90% of the variance: beside those, all other
+    clusters would look alike.
+    """
+    factor = view.space.factor
+    # Unit centres lie outside the rows' means, so they are compared with their own average.
+    mean = shares @ view.centers if view.space.spherical else view.mean
+    distances = (((view.centers - mean) * factor) ** 2).sum(axis=1)
+    farthest = np.argsort(-distances)
+    strays = farthest[np.cumsum(shares[farthest]) <= 0.01]
+    strays = strays[distances[strays] > 25 * distances[farthest[len(strays)]]]
+    rest = np.delete(np.arange(view.k), strays)
+
+    weights = shares[rest] / shares[rest].sum()
+    rest_mean = weights @ view.centers[rest]
+    within = view.cluster_sse[rest].sum() / view.sizes[rest].sum() / view.n_features / factor**2
+    variance = weights @ (view.centers[rest] - rest_mean) ** 2 + within
+    if len(strays) and variance @ factor**2 < 0.1 * (view.std**2 @ factor**2):
+        return rest_mean, np.minimum(np.sqrt(variance), view.std), len(strays)
+    return mean, view.std, 0

@@ -1,0 +1,93 @@
+"""Numbers and names as every renderer writes them. Our own words are ASCII, so that any log can hold them."""
+
+import math
+
+import numpy as np
+
+from dkselect.report.view import View
+
+CRITERIA = {
+    "auto": "auto",
+    "elbow": "elbow",
+    "pham": "f(K)",
+    "silhouette": "silhouette",
+    "calinski_harabasz": "Calinski-Harabasz",
+    "davies_bouldin": "Davies-Bouldin",
+    "bic": "BIC",
+    "gap": "gap",
+}
+_LONGEST_NAME = 48
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelled out, so that it can't steer a terminal or reorder a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def feature(view: View, index: int) -> str:
+    if view.feature_names is None:
+        return f"feature {index}"
+    name, half = printable(view.feature_names[index]), _LONGEST_NAME // 2
+    # Long names tend to differ at their ends.
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 3]}...{name[-half:]}"
+
+
+def number(value: float, resolution: float = 0.0) -> str:
+    """`value` down to the leading digit of `resolution`; to four significant digits if that is 0."""
+    if not math.isfinite(value):
+        return "-"
+    if value == 0 and not resolution:
+        return "0"
+    last = math.floor(math.log10(resolution or abs(value) / 1000) + 1e-9)
+    if -7 <= last <= 6 and abs(value) < 1e15:
+        return f"{value:z,.{max(-last, 0)}f}"
+    if abs(value) < 10.0**last / 2:
+        return "0"
+    return f"{value:.{min(max(math.floor(math.log10(abs(value))) - last, 0), 15)}e}"
+
+
+def size(value: float) -> str:
+    """A count of rows, or a sum of weights."""
+    return f"{value:,}" if isinstance(value, int | np.integer) else number(value)
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def size_unit(view: View) -> str:
+    return "rows" if view.sizes.dtype.kind in "iu" else "weight"
+
+
+def status(view: View) -> str:
+    return view.sweep.verdict.status.replace("_", " ") if view.sweep else ""
+
+
+def facts(view: View) -> list[str]:
+    """What was clustered, in a few phrases."""
+    phrases = [counted(view.n_rows, "row")]
+    if view.n_skipped:
+        phrases.append(f"{view.n_skipped:,} skipped")
+    phrases.append(counted(view.n_features, "feature"))
+    if view.space.spherical:
+        phrases.append("cosine distance")
+    elif (view.space.factor != 1).any():
+        phrases[-1] += " (scaled)"
+    return [*phrases, f"SSE {number(view.cluster_sse.sum())}", counted(view.passes, "pass")]
+
+
+def notes(view: View) -> list[str]:
+    said = [printable(note) for note in view.notes]
+    if not view.converged:
+        said.append(f"K = {view.k} had not converged after {counted(view.n_iter, 'step')}; raise max_iter.")
+    return said
+
+
+def picks(view: View) -> dict[str, int | None]:
+    """Each criterion's K, in the order of `CRITERIA`."""
+    found = view.sweep.verdict.picks if view.sweep else {}
+    return {name: found[name] for name in CRITERIA if name in found}
