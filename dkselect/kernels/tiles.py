@@ -1,0 +1,109 @@
+"""How rows enter every kernel: a tile at a time, as scaled float64, the invalid ones blanked."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.kernels.jit import routine
+from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, total, where, widen
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+
+_CACHE_LINE = 64
+NO_WEIGHTS = np.empty(0)
+EVERY_ROW = np.empty(0, np.int32)
+
+
+def aligned(n_rows: int, width: int, dtype: type[Any] = np.float64) -> NDArray[Any]:
+    """A matrix of zeros that starts on a cache line, so that no vector straddles two."""
+    buffer = np.zeros(n_rows * width * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray((n_rows, width), dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
+
+
+def padded(matrix: NDArray[Any]) -> Floats:
+    """An aligned float64 copy, with zero columns added to fill the last vector of each row."""
+    n_rows, n_features = matrix.shape
+    copy = aligned(n_rows, -(-n_features // SPAN) * SPAN)
+    copy[:, :n_features] = matrix
+    return copy
+
+
+class Rows(NamedTuple):
+    """A block as the kernels see it. Bytes and a flag let one compiled kernel serve both precisions."""
+
+    raw: NDArray[np.uint8]
+    double: bool
+    weights: Floats
+    factor: Floats
+    spherical: bool
+
+
+def as_rows(rows: NDArray[Any], weights: Floats | None, factor: Floats, spherical: bool) -> Rows:
+    """`factor` is (1, width), as `padded` makes it."""
+    rows = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
+    # The kernels check no bounds.
+    if rows.ndim != 2 or not 0 <= factor.size - rows.shape[1] < SPAN:
+        raise ValueError(f"Rows of shape {rows.shape} do not fit a kernel {factor.size} features wide.")
+    if weights is not None and weights.shape != rows.shape[:1]:
+        raise ValueError(f"{len(rows)} rows came with weights of shape {weights.shape}.")
+    raw = rows.view(np.uint8)
+    given = np.ascontiguousarray(NO_WEIGHTS if weights is None else weights, np.float64).view()
+    # numba would compile writable and read-only arrays separately.
+    raw.flags.writeable = given.flags.writeable = False
+    return Rows(raw, rows.itemsize == 8, given, factor, bool(spherical))
+
+
+class Stage(NamedTuple):
+    """One tile: (TILE, width) scaled rows, their (TILE,) weights, and (1, width) counts of missing values."""
+
+    rows: Floats
+    weights: Floats
+    missing: Floats
+
+
+def new_stage(width: int) -> Stage:
+    return Stage(aligned(TILE, width), np.zeros(TILE), np.zeros((1, width)))
+
+
+@routine
+def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
+    """Stage `count` rows from `start` on (of `chosen`, unless it is empty); return a bit per invalid row.
+
+    Invalid rows get zero values and zero weight, so that no later loop needs a branch for them.
+    """
+    tile, raw, factor, double = stage.rows, rows.raw, rows.factor, rows.double
+    zero = splat(0.0)
+    checksum = zero
+    for i in range(count):
+        row = chosen[start + i] if chosen.size else start + i
+        stage.weights[i] = rows.weights[row] if rows.weights.size else 1.0
+        row_sum = zero
+        for j in range(0, tile.shape[1], SPAN):
+            values = widen(raw, row, j, double) * load(factor, 0, j)
+            store(tile, i, j, values)
+            row_sum = row_sum + values
+        checksum = checksum + row_sum
+    if math.isfinite(total(checksum)) and not rows.spherical:
+        return 0
+
+    invalid = 0
+    for i in range(count):
+        squares, faults = zero, zero
+        for j in range(0, tile.shape[1], SPAN):
+            values = load(tile, i, j)
+            absent = where(values * 0.0 == zero, 0.0, splat(1.0))
+            store(stage.missing, 0, j, load(stage.missing, 0, j) + absent)
+            squares, faults = squares + values * values, faults + absent
+        length = math.sqrt(total(squares))
+        if total(faults) > 0 or (rows.spherical and not 0 < length < math.inf):
+            invalid |= 1 << i
+            stage.weights[i] = 0.0
+            for j in range(0, tile.shape[1], SPAN):
+                store(tile, i, j, zero)
+        elif rows.spherical:
+            for j in range(0, tile.shape[1], SPAN):
+                store(tile, i, j, load(tile, i, j) * (1 / length))
+    return invalid
