@@ -70,7 +70,7 @@ def linear_axis(low: float, high: float, most_ticks: int = 6) -> Axis:
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
     ticks = [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    return Axis(low, high, {tick: _short(tick, step) for tick in ticks})
+    return Axis(low, high, {tick: _short(tick, step, max(-low, high)) for tick in ticks})
 
 
 def k_axis(ks: NDArray[np.int64]) -> Axis:
@@ -83,8 +83,8 @@ def k_axis(ks: NDArray[np.int64]) -> Axis:
                 ticks[k] = str(k)
         return Axis(first / margin, last * margin, ticks, log=True)
     margin = max(0.5, 0.03 * (last - first))
-    rounded = linear_axis(first - margin, last + margin, 10).ticks
-    ticks = {k: str(k) for k in range(first, last + 1)} if last - first < 20 and last < 100 else rounded
+    rounded = linear_axis(first - margin, last + margin, 11).ticks
+    ticks = {k: str(k) for k in range(first, last + 1)} if last - first < 16 and last < 100 else rounded
     whole = {k: label for k, label in ticks.items() if k >= 1 and k == int(k)}
     return Axis(first - margin, last + margin, {k: str(int(k)) for k in whole})
 
@@ -94,11 +94,11 @@ def _log_axis(low: float, high: float) -> Axis:
     low, high = low / margin, high * margin
     powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
     ticks = [10.0**power for power in powers[:: 1 + len(powers) // 7]]
-    return Axis(low, high, {tick: _short(tick, tick) for tick in ticks}, log=True)
+    return Axis(low, high, {tick: _short(tick, tick, tick) for tick in ticks}, log=True)
 
 
-def _short(tick: float, step: float) -> str:
+def _short(tick: float, step: float, largest: float) -> str:
     for unit, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if unit <= 2 * step < 2000 * unit and tick:
+        if tick and 1e4 <= largest < 1000 * unit and unit <= min(largest, 10 * step):
             return f"{tick / unit:.12g}{suffix}"
     return words.number(tick, step) if tick else "0"

@@ -73,7 +73,7 @@ def _clusters(view: View) -> RenderableType:
     table = _table("cluster", words.size_unit(view), "share", "set apart by")
     for cluster in profiles(view, _MOST_CLUSTERS).clusters:
         traits = (f"{'high' if t.shift > 0 else 'low'} {t.feature} ({t.text})" for t in cluster.traits[:2])
-        cells = (str(cluster.id), cluster.size, words.percent(cluster.share), ", ".join(traits) or "-")
+        cells = (str(cluster.id), cluster.size, cluster.percent, ", ".join(traits) or "-")
         table.add_row(*map(Text, cells))
     return _captioned(table, remainder(view, _MOST_CLUSTERS))
 

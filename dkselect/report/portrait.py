@@ -12,6 +12,7 @@ COLUMNS, LINES = 112, 72
 # More rows than this change the picture little, and on wide rows or at large K they cost much.
 _MOST_ROWS, _LEAST_ROWS, _MOST_VALUES, _MOST_PRODUCTS = 16_384, 2_048, 2**21, 2**31
 _ROWS_FOR_AXES = 512
+_MOST_TO_SEPARATE = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,7 @@ class Portrait:
     """A sample, binned. Every field is a plain array, so the record can be stored field by field.
 
     With one or two features the axes are the features, in the data's units; one feature fills line 0 only.
-    With more, they are the two directions of the scaled space in which the clusters differ most.
+    With more, they are two directions of the scaled space that keep the clusters apart.
 
     cells: (n, 3) the column, line and cluster (an index into the centres) of each count.
     counts: (n,) sampled rows, or their weight.
@@ -49,13 +50,13 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
     kept = slice(max(_LEAST_ROWS, affordable))
     rows = sample[kept]
     weights = np.ones(len(rows)) if sample_weights is None else sample_weights[kept]
-    labels, _ = Codebook(centers, space.factor, space.spherical).assign(rows)
+    labels = Codebook(centers, space.factor, space.spherical).label(rows)
 
     few = slice(_ROWS_FOR_AXES)
     if n_features <= 2:
         axes = basis = np.eye(n_features, 2)
     else:
-        axes = _main_axes(rows[few] * space.factor, centers[labels[few]] * space.factor)
+        axes = _axes(rows[few] * space.factor, labels[few], centers * space.factor)
         basis = axes * space.factor[:, None]
     points = rows @ basis
     frame = _frame(points)
@@ -85,27 +86,54 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
     )
 
 
-def _main_axes(rows: Floats, own_centers: Floats) -> Floats:
-    """(d, 2) the principal axes of the rows after each is drawn towards its centre.
+def _axes(rows: Floats, labels: NDArray[np.int32], centers: Floats) -> Floats:
+    """(d, 2) orthonormal axes on which the clusters show well. Coordinates are in the scaled space."""
+    offsets = rows - centers[labels]
+    # With each row drawn towards its centre, the centres decide wherever they span a plane, and the rows
+    # where they don't, as at K = 1 or 2.
+    span = _principal_axes(centers[labels] + 0.25 * offsets)
+    plane = np.eye(span.shape[1], 2)
+    if 3 < len(centers) <= _MOST_TO_SEPARATE:
+        plane = _separate(centers @ span, plane, np.median((offsets @ span) ** 2))
+    axes = span @ plane
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), (0, 1)])
 
-    The centres then decide wherever they span a plane, and the rows where they don't, as at K = 1 or 2.
-    """
-    points = own_centers + 0.25 * (rows - own_centers)
-    points -= points.mean(axis=0)
-    # A few far rows would claim both axes, and they have moved the mean too.
+
+def _principal_axes(points: Floats) -> Floats:
+    """(d, at most 8) the leading ones, roughly."""
+    points = points - points.mean(axis=0)
+    # A few far rows would claim the axes, and they have moved the mean too.
+    tenth = len(points) // 10 + 1
+    points -= points[np.argsort(np.linalg.norm(points, axis=1))[: len(points) + 1 - tenth]].mean(axis=0)
     lengths = np.linalg.norm(points, axis=1)
-    points -= points[lengths <= np.quantile(lengths, 0.9)].mean(axis=0)
-    lengths = np.linalg.norm(points, axis=1)
-    reach = np.quantile(lengths, 0.9) or lengths.max() or 1.0
-    points /= np.maximum(lengths, reach)[:, None]
+    points /= np.maximum(lengths, np.sort(lengths)[-tenth] or lengths.max() or 1.0)[:, None]
 
     # Subspace iteration costs rows x features, where a covariance matrix would cost features squared.
-    span = np.random.default_rng(0).standard_normal((points.shape[1], 6))
-    for _ in range(3):
+    span = np.random.default_rng(0).standard_normal((points.shape[1], 8))
+    for _ in range(2):
         span = np.linalg.qr(points.T @ (points @ span)).Q
     shadow = points @ span
-    axes = span @ np.linalg.eigh(shadow.T @ shadow).eigenvectors[:, :-3:-1]
-    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), (0, 1)])
+    return span @ np.linalg.eigh(shadow.T @ shadow).eigenvectors[:, ::-1]
+
+
+def _separate(centers: Floats, plane: Floats, spread: float) -> Floats:
+    """Tilt `plane` (d, 2) as if the centres' shadows repelled each other; `spread` is a squared radius.
+
+    Principal axes favour the pairs that are far apart already, and let the others land on one another.
+    """
+    first, second = np.triu_indices(len(centers), 1)
+    gaps = centers[first] - centers[second]
+    unit = np.abs(gaps).mean() or 1.0
+    gaps, softening = gaps / unit, 4 * spread / unit**2 + 1e-18
+    for step in np.linspace(0.4, 0.03, 20):
+        shadows = gaps @ plane
+        push = gaps.T @ (shadows / ((shadows**2).sum(axis=1, keepdims=True) + softening) ** 2)
+        push -= plane @ (plane.T @ push)
+        left, _, right = np.linalg.svd(plane + step * push / (np.linalg.norm(push) or 1), full_matrices=False)
+        plane = left @ right
+    # The frame is wider than high, so the longer side goes across.
+    shadows = gaps @ plane
+    return plane @ np.linalg.eigh(shadows.T @ shadows).eigenvectors[:, ::-1]
 
 
 def _frame(points: Floats) -> Floats:

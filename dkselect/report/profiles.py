@@ -24,13 +24,15 @@ class Value(NamedTuple):
     shift: float
 
 
-class Profile(NamedTuple):
+@dataclass(frozen=True)
+class Profile:
     """`index` is the cluster's place among the centres, and `id` its label."""
 
-    index: int  # type: ignore[assignment]
+    index: int
     id: int
     size: str
     share: float
+    percent: str
     traits: list[Value]
     values: list[Value]
 
@@ -49,9 +51,9 @@ class Profiles:
 
 
 def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles:
-    shares = view.sizes / view.sizes.sum()
+    shares = view.shares
     by_size = np.argsort(-shares, kind="stable")
-    mean, std, n_strays = _baseline(view, shares)
+    mean, std, n_strays = _baseline(view)
     shifts = np.divide(view.centers - mean, std, out=np.zeros_like(view.centers), where=std > 0)
     resolution = std / 50
 
@@ -77,6 +79,7 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
             id=int(view.cluster_ids[i]),
             size=words.size(view.sizes[i]),
             share=float(shares[i]),
+            percent=words.percent(shares[i]) if view.n_rows else "",
             traits=traits(i),
             values=[value(i, j) for j in features],
         )
@@ -90,30 +93,35 @@ def remainder(view: View, n_shown: int) -> str:
     rest = np.sort(view.sizes)[: max(view.k - n_shown, 0)]
     if not len(rest):
         return ""
+    more = f"And {words.counted(len(rest), 'more cluster')}"
+    if not view.n_rows:
+        return f"{more}."
     span = " to ".join(dict.fromkeys(words.size(end) for end in rest[[0, -1]]))
     share = words.percent(rest.sum() / view.sizes.sum())
-    return f"And {words.counted(len(rest), 'more cluster')} of size {span}, {share} in all."
+    return f"{more} of size {span}, {share} in all."
 
 
-def _baseline(view: View, shares: Floats) -> tuple[Floats, Floats, int]:
+def _baseline(view: View) -> tuple[Floats, Floats, int]:
     """The mean and deviation (d,) to compare centres with, and how many clusters they leave out.
 
     They are those of all rows, unless 1% of the rows hold 90% of the variance: beside those, all other
     clusters would look alike.
     """
-    factor = view.space.factor
+    factor, shares = view.space.factor, view.shares
     # Unit centres lie outside the rows' means, so they are compared with their own average.
     mean = shares @ view.centers if view.space.spherical else view.mean
     distances = (((view.centers - mean) * factor) ** 2).sum(axis=1)
     farthest = np.argsort(-distances)
     strays = farthest[np.cumsum(shares[farthest]) <= 0.01]
     strays = strays[distances[strays] > 25 * distances[farthest[len(strays)]]]
-    rest = np.delete(np.arange(view.k), strays)
+    if not len(strays) or not view.n_rows:
+        return mean, view.std, 0
 
+    rest = np.delete(np.arange(view.k), strays)
     weights = shares[rest] / shares[rest].sum()
     rest_mean = weights @ view.centers[rest]
     within = view.cluster_sse[rest].sum() / view.sizes[rest].sum() / view.n_features / factor**2
     variance = weights @ (view.centers[rest] - rest_mean) ** 2 + within
-    if len(strays) and variance @ factor**2 < 0.1 * (view.std**2 @ factor**2):
+    if variance @ factor**2 < 0.1 * (view.std**2 @ factor**2):
         return rest_mean, np.minimum(np.sqrt(variance), view.std), len(strays)
     return mean, view.std, 0

@@ -26,6 +26,7 @@ class View:
     """One model and how its run went, under the names that `Model` and `Training` use.
 
     sizes: (k,) integers if they count rows, floats if they sum weights.
+    n_rows: 0 for a model made of bare centres, whose sizes are all 0.
     sweep: None for a model fitted alone.
     """
 
@@ -53,3 +54,7 @@ class View:
     @property
     def n_features(self) -> int:
         return self.centers.shape[1]
+
+    @property
+    def shares(self) -> Floats:
+        return self.sizes / self.sizes.sum() if self.n_rows else np.full(self.k, 1 / self.k)

@@ -69,6 +69,8 @@ def status(view: View) -> str:
 
 def facts(view: View) -> list[str]:
     """What was clustered, in a few phrases."""
+    if not view.n_rows:
+        return ["given centres", counted(view.n_features, "feature")]
     phrases = [counted(view.n_rows, "row")]
     if view.n_skipped:
         phrases.append(f"{view.n_skipped:,} skipped")
@@ -82,7 +84,7 @@ def facts(view: View) -> list[str]:
 
 def notes(view: View) -> list[str]:
     said = [printable(note) for note in view.notes]
-    if not view.converged:
+    if view.n_rows and not view.converged:
         said.append(f"K = {view.k} had not converged after {counted(view.n_iter, 'step')}; raise max_iter.")
     return said
 
