@@ -1,8 +1,12 @@
 """Progress as events. The engine reports them; whoever listens decides how they look."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+_LOG_INTERVAL = 10.0
 
 
 @dataclass(frozen=True)
@@ -19,5 +23,48 @@ Listener = Callable[[Event], None]
 
 @contextmanager
 def listening(progress: bool | Listener) -> Iterator[Listener | None]:
-    """The listener that the `progress` option asks for."""
-    yield progress if callable(progress) else None
+    """The listener that the `progress` option asks for: a bar on a terminal, and plain lines off one."""
+    if callable(progress):
+        yield progress
+    elif not progress:
+        yield None
+    elif sys.stderr.isatty():
+        with _bar() as listener:
+            yield listener
+    else:
+        yield _Log()
+
+
+class _Log:
+    """A line when a stage starts, and one every few seconds while it lasts."""
+
+    def __init__(self) -> None:
+        self._start = self._last = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        now = time.monotonic()
+        if event.done == 0 or now - self._last >= _LOG_INTERVAL:
+            self._last = now
+            line = f"[{now - self._start:6.1f} s] {event.stage}: {event.done:,} of {event.total:,} tasks done"
+            print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _bar() -> Iterator[Listener]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Opening", total=None)
+
+        def show(event: Event) -> None:
+            if event.done == 0:
+                bar.reset(task, total=event.total, description=event.stage)
+            else:
+                bar.update(task, completed=event.done)
+
+        yield show

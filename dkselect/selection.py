@@ -1,17 +1,30 @@
 """The result of a sweep over K."""
 
-from dataclasses import dataclass
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect import report
 from dkselect.criteria.evidence import Verdict
-from dkselect.model import Model
+from dkselect.model import Model, restore_models, store_models
 from dkselect.report import Portrait
+from dkselect.result import Result, Training
+from dkselect.storage.output import Manifest
+from dkselect.storage.records import Record, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class Selection:
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Result):
     """Every K's model, the curves, and the K chosen.
 
     ks: the K asked for, less any beyond the number of distinct rows.
@@ -22,3 +35,122 @@ class Selection:
     models: dict[int, Model]
     verdict: Verdict
     portrait: Portrait
+
+    @property
+    def k(self) -> int:
+        return self.verdict.k
+
+    @property
+    def model(self) -> Model:
+        """The model of the chosen K."""
+        return self.models[self.k]
+
+    @property
+    def criterion(self) -> str:
+        return self.verdict.criterion
+
+    @property
+    def status(self) -> str:
+        """One of "clear", "ambiguous", "no_structure" and "range_too_small"."""
+        return self.verdict.status
+
+    @property
+    def reason(self) -> str:
+        return self.verdict.reason
+
+    @property
+    def candidates(self) -> list[int]:
+        """Best first."""
+        return list(self.verdict.candidates)
+
+    @property
+    def picks(self) -> dict[str, int | None]:
+        """Each criterion's K, or None where it has no answer."""
+        return dict(self.verdict.picks)
+
+    @property
+    def sse(self) -> NDArray[np.float64]:
+        """Along `ks`."""
+        return np.array([self.models[k].sse for k in self.ks])
+
+    @property
+    def f(self) -> NDArray[np.float64]:
+        """f(K) along `ks`; NaN where K - 1 was not fitted."""
+        return self.verdict.scores["pham"]
+
+    @property
+    def pham_ks(self) -> list[int]:
+        """Every K with f(K) < 0.85, else [1]."""
+        return list(self.verdict.pham_ks)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return self.model.feature_names
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each K: its SSE, f(K), the other criteria's scores, and how its fit ended."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
+    def plot(self, axes: "Sequence[Axes] | None" = None) -> "Figure":
+        """The elbow and f(K), on a new figure or on two given axes."""
+        return report.curves(self._view(), axes)
+
+    def __repr__(self) -> str:
+        return f"Selection(k={self.k}, status={self.status!r}, candidates={self.candidates})"
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "k": self.ks,
+            "sse": self.sse,
+            "f": self.f,
+            **{name: scores for name, scores in self.verdict.scores.items() if name != "pham"},
+            "n_iter": [self.models[k].n_iter for k in self.ks],
+            "converged": [self.models[k].converged for k in self.ks],
+        }
+
+    @property
+    def _training(self) -> Training:
+        return self.model.training
+
+    def _view(self) -> report.View:
+        return replace(self.model._view(), sweep=report.Sweep(self.ks, self.sse, self.verdict, self.portrait))
+
+    def _summary(self) -> dict[str, Any]:
+        names = ("k", "status", "reason", "criterion", "candidates", "picks", "ks", "sse", "f", "pham_ks")
+        own = {name: getattr(self, name) for name in names}
+        return own | {name: value for name, value in self.model._summary().items() if name not in own}
+
+    def _stored(self) -> tuple[dict[str, Any], Record]:
+        values, arrays = store_models(self.models.values())
+        arrays |= {f"score_{name}": scores for name, scores in self.verdict.scores.items()}
+        arrays |= {f"portrait_{name}": array for name, array in vars(self.portrait).items()}
+        return {**values, "sample_size": self.verdict.sample_size}, arrays
+
+    def _pages(self) -> dict[str, bytes]:
+        # Only our own headings and numbers go in, so no cell can be taken for a formula.
+        columns, table = plain(self._columns()), io.StringIO()
+        csv.writer(table, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+        return {
+            "curve.csv": table.getvalue().encode(),
+            "curves.png": report.png(self._view()),
+            **super()._pages(),
+        }
+
+
+def restore(values: Manifest, arrays: Record) -> Selection | Model:
+    """What a run folder holds."""
+    models = restore_models(values, arrays)
+    if "ks" not in values:
+        return models[values["k"]]
+    verdict = Verdict(
+        **{name: values[name] for name in ("criterion", "k", "status", "reason", "picks", "sample_size")},
+        candidates=tuple(values["candidates"]),
+        scores={
+            name.removeprefix("score_"): array for name, array in arrays.items() if name.startswith("score_")
+        },
+        pham_ks=tuple(values["pham_ks"]),
+    )
+    portrait = Portrait(**{field.name: arrays[f"portrait_{field.name}"] for field in fields(Portrait)})
+    return Selection(np.array(values["ks"], np.int64), models, verdict, portrait)

@@ -1,28 +1,53 @@
 """The state of an unfinished run."""
 
+import json
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from dkselect.storage import files
 from dkselect.storage.location import Location
 from dkselect.storage.records import Record, pack, unpack
 
+NAME = "dkselect-checkpoint.npz"
+_JOB = "_job"
 
-@dataclass(frozen=True)
+
 class Checkpoint:
-    """One record in `folder`, valid only for the run that `job` describes."""
+    """One record in `folder`, valid only for the run that the JSON values of `job` describe."""
 
-    folder: Location
-    job: Mapping[str, Any]
+    def __init__(self, folder: Location, job: Mapping[str, Any]) -> None:
+        self.folder = folder
+        self._job = json.loads(json.dumps(job))
+        self._found = files.nearest_existing(folder)
 
     def load(self) -> Record | None:
-        content = files.read(self.folder / "checkpoint.npz")
-        record = None if content is None else unpack(content)
-        return record if record is not None and record.pop("_job") == self.job else None
+        """The record last saved. One that is damaged or another run's is passed over with a warning."""
+        with files.explained(self.folder, "read"):
+            content = files.read(self.folder / NAME)
+        if content is None:
+            return None
+        try:
+            record = unpack(content)
+            job = record.pop(_JOB)
+        except (ValueError, KeyError):
+            fault = "is damaged"
+        else:
+            changed = [name for name, value in self._job.items() if job.get(name) != value]
+            if not changed:
+                return record
+            fault = f"belongs to another run (it differs in {', '.join(changed)})"
+        warnings.warn(f"The checkpoint in {self.folder} {fault}; starting afresh.", stacklevel=2)
+        return None
 
     def save(self, record: Mapping[str, Any]) -> None:
-        files.write(self.folder / "checkpoint.npz", pack({**record, "_job": self.job}))
+        with files.explained(self.folder, "written"):
+            files.write(self.folder / NAME, pack({**record, _JOB: self._job}))
 
     def clear(self) -> None:
-        files.remove(self.folder / "checkpoint.npz")
+        """Remove the record and any half-written one. Nothing else in the folder is touched."""
+        with files.explained(self.folder, "cleared"):
+            for name in files.names(self.folder):
+                if name == NAME or name.startswith(NAME + files.DRAFT):
+                    files.remove(self.folder / name)
+        files.prune(self.folder, self._found)

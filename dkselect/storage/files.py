@@ -1,11 +1,18 @@
-"""Reading, writing and listing single files, afresh and durably, on any store."""
+"""Reading, writing and listing files, afresh and durably, on any store."""
 
 import os
 import secrets
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from dkselect.storage.location import Location
+from dkselect.errors import DataError, DkselectError, StorageError
+from dkselect.storage.location import Location, redact
 from dkselect.storage.retry import retrying
+
+DRAFT = ".draft-"
 
 
 def read(file: Location) -> bytes | None:
@@ -16,23 +23,35 @@ def read(file: Location) -> bytes | None:
         return None
 
 
-def write(file: Location, content: bytes) -> None:
+def write(file: Location, content: bytes, *, durable: bool = True) -> None:
     """Readers see the old content or the new, whenever the process dies."""
     if not file.is_local:
         retrying(file.fs.pipe_file, file.path, content)
         return
     folder = os.path.dirname(file.path)
     os.makedirs(folder, exist_ok=True)
-    draft = f"{file.path}.{secrets.token_hex(4)}.tmp"
+    draft = file.path + DRAFT + secrets.token_hex(4)
     try:
         with open(draft, "xb") as stream:
             stream.write(content)
-        sync(draft)
+        if durable:
+            sync(draft)
         os.replace(draft, file.path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
-    sync(folder)
+    if durable:
+        sync(folder)
+
+
+def copy(file: Location, to: Location) -> None:
+    """Within one store; an object store does it without the bytes leaving it."""
+    if file.is_local:
+        os.makedirs(os.path.dirname(to.path), exist_ok=True)
+        shutil.copyfile(file.path, to.path)
+        sync(to.path)
+    else:
+        retrying(file.fs.cp_file, file.path, to.path)
 
 
 def remove(file: Location) -> None:
@@ -40,10 +59,93 @@ def remove(file: Location) -> None:
         retrying(file.fs.rm_file, file.path)
 
 
+def remove_tree(folder: Location) -> None:
+    if folder.is_local:
+        # A worker may still be writing there; the next job on this output removes what is left.
+        shutil.rmtree(folder.path, ignore_errors=True)
+    else:
+        each(lambda name: remove(folder / name), listing(folder))
+
+
+def prune(folder: Location, up_to: Location) -> None:
+    """Remove `folder` and its parents while they are empty and lie below `up_to`."""
+    with suppress(OSError):
+        while folder.is_local and folder != up_to:
+            with suppress(FileNotFoundError):
+                os.rmdir(folder.path)
+            folder = folder.parent
+
+
+def nearest_existing(folder: Location) -> Location:
+    while folder.is_local and not os.path.exists(folder.path):
+        folder = folder.parent
+    return folder
+
+
 def sync(path: str) -> None:
     """Have a local file, or a folder's list of names, survive a power cut."""
+    if os.name == "nt":  # Windows can't sync through a descriptor that is open for reading.
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def names(folder: Location) -> list[str]:
+    """What lies directly in `folder`: nothing if it is absent, and [""] if it is a file."""
+    fs, path = folder.fs, folder.path
+    fs.invalidate_cache()
+    try:
+        found = retrying(lambda: fs.ls(path, detail=False))
+    except FileNotFoundError:
+        return []
+    # An object named "folder/" is how some tools mark an empty folder.
+    return sorted(name.removeprefix(path).strip("/") for name in found if name != f"{path}/")
+
+
+def listing(place: Location) -> dict[str, dict[str, Any]]:
+    """fsspec's details of every file under `place` by relative name, or of `place` itself under ""."""
+    if place.is_local:
+        return dict(_walk(place.path, ""))
+    fs, path = place.fs, place.path
+    fs.invalidate_cache()
+    found = retrying(lambda: fs.find(path, detail=True))
+    return {name.removeprefix(path).lstrip("/"): info for name, info in found.items() if name[-1] != "/"}
+
+
+def _walk(path: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Unlike fsspec's, this walk follows links as readers do, and keeps the nanoseconds."""
+    with suppress(FileNotFoundError):
+        if not os.path.isdir(path):
+            stat = os.stat(path)
+            yield name, {"size": stat.st_size, "mtime": stat.st_mtime_ns}
+            return
+        for child in os.listdir(path):
+            yield from _walk(f"{path}/{child}", f"{name}/{child}" if name else child)
+
+
+def each(action: Callable[[str], object], items: Iterable[str]) -> None:
+    """Do `action` for every item, many at a time, since each is mostly a wait for the store."""
+    pool = ThreadPoolExecutor(16)
+    try:
+        list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def explained(place: Location, verb: str) -> Iterator[None]:
+    """Turns a store's refusals into one-line errors that name `place`."""
+    try:
+        yield
+    except DkselectError:
+        raise
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith("botocore"):
+            raise
+        cause = redact(getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            raise DataError(f"{place} can't be {verb}: a file stands where a folder is needed.") from None
+        raise StorageError(f"{place} can't be {verb}: {cause}.") from None

@@ -46,6 +46,18 @@ class Location:
         """The path within `fs`."""
         return self.url if self.is_local else self._opened()[1]
 
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, url=os.path.dirname(self.url))
+
+    def resolved(self) -> Self:
+        """With symbolic links followed, so that one place has one name."""
+        return replace(self, url=os.path.realpath(self.url)) if self.is_local else self
+
     def _opened(self) -> tuple[Any, str]:
         import fsspec
 
@@ -57,7 +69,7 @@ class Location:
             raise DataError(f"{self} can't be opened: {redact(str(error))}") from None
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url}/{name}")
+        return replace(self, url=f"{self.url.removesuffix('/')}/{name}")
 
     def __str__(self) -> str:
         return redact(self.url)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -41,3 +42,14 @@ def unpack(content: bytes) -> Record:
     except (zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
         raise ValueError(str(error)) from error
     return record
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON, in which NaN and infinity become None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,85 @@
+"""An input opened for one run: its source, its workers and its identity."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from dkselect.errors import DataError, OptionError
+from dkselect.options import Options
+from dkselect.passes import Runner
+from dkselect.sources import open_source
+from dkselect.sources.base import Run, Schema, Source
+from dkselect.storage import Location
+from dkselect.storage.identity import check_apart, identify
+
+PARSING = ("feature_dim", "absent_chunks", "sep", "decimal", "encoding", "skip_rows")
+RUNNING = ("memory_limit", "client", "storage_options", "progress")
+
+
+@dataclass(frozen=True)
+class Input:
+    """path: without credentials, or None for an object.
+
+    identity: a digest of the files as they were when opened, or None if the data isn't in files.
+    """
+
+    source: Source
+    runner: Runner
+    options: Options
+    path: str | None
+    identity: str | None
+
+    def run(self, stage: str) -> Run:
+        return partial(self.runner.reduce, stage, task_bytes=self.source.task_bytes)
+
+    def check_keep(self, keep: Sequence[str]) -> None:
+        """Refuse a mistyped column before a long fit, and not after it."""
+        if hasattr(self.source, "check_keep"):
+            self.source.check_keep(keep)
+        elif keep:
+            raise DataError(f"keep names columns of a table, but {self.source.name} has none.")
+
+    def check_unchanged(self) -> None:
+        if self.identity is not None and identify(self.source.locations) != self.identity:
+            raise DataError(f"{self.source.name} changed during the run. Run again once it is at rest.")
+
+
+@contextmanager
+def opened(
+    data: Any, options: Options, expected: Schema | None = None, outputs: Iterable[Location] = ()
+) -> Iterator[Input]:
+    """Open `data`, refusing it if any of `outputs` overlaps it."""
+    with Runner(options) as runner:
+        source = open_source(data, options, runner.context, expected)
+        for output in outputs:
+            check_apart(output, source.locations)
+        yield Input(source, runner, options, path_of(data), identify(source.locations))
+
+
+def output_for(
+    data: Any, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
+) -> Location:
+    """`path` as a place to write. What can be refused before `data` is opened is refused here."""
+    if not os.fspath(path):
+        raise OptionError("The output path is empty.")
+    output = Location.of(path, storage_options)
+    if path_of(data) is not None:
+        check_apart(output, [Location.of(data)])
+    return output
+
+
+def path_of(data: Any) -> str | None:
+    return str(Location.of(data)) if isinstance(data, str | os.PathLike) else None
+
+
+def checked(function: str, given: Mapping[str, Any], allowed: Iterable[str]) -> Options:
+    """The options of a call to `function`, which takes only those named in `allowed`."""
+    for name in given.keys() - allowed:
+        near = difflib.get_close_matches(name, list(allowed), 1)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}.{hint}")
+    return Options(**given)

@@ -1,0 +1,115 @@
+"""Labels for rows, in memory or written by the workers, and how those rows compare with the training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.errors import DataError
+from dkselect.kernels import Codebook
+from dkselect.sources.base import Labelled
+from dkselect.stats import Floats
+from dkselect.storage.records import plain
+
+
+@dataclass(frozen=True)
+class Tally:
+    """sizes: (k,) rows per centre."""
+
+    sizes: NDArray[np.int64]
+    n_skipped: int
+    sse: float
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.sizes + other.sizes, self.n_skipped + other.n_skipped, self.sse + other.sse)
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    """Labels the rows of one block, on any worker.
+
+    ids: (k,) the label of each centre.
+    strict: an invalid row is an error, not -1.
+    counted: also give distances and a tally, which `predict` has no use for.
+    """
+
+    codebook: Codebook
+    ids: NDArray[np.int32]
+    strict: bool = False
+    counted: bool = False
+
+    def __call__(self, rows: NDArray[Any]) -> Labelled:
+        nearest, squares = (
+            self.codebook.assign(rows) if self.counted else (self.codebook.label(rows), np.empty(0))
+        )
+        if self.strict and (nearest < 0).any():
+            raise DataError(
+                "The data has rows with NaN, infinity or nodata (or of zero length, under cosine). "
+                'Pass missing="skip" (--missing skip) to label them -1.'
+            )
+        positional = np.array_equal(self.ids, np.arange(len(self.ids)))
+        labels = nearest if positional else np.append(self.ids, np.int32(-1))[nearest]
+        if not self.counted:
+            return Labelled(labels, squares, None)
+        counts = np.bincount(nearest + 1, minlength=len(self.ids) + 1)
+        sse = squares.sum(where=nearest >= 0) if counts[0] else squares.sum()
+        return Labelled(labels, np.sqrt(squares, out=squares), Tally(counts[1:], int(counts[0]), float(sse)))
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """What `write_labels` met, beside what the model was trained on. Arrays lie along `cluster_ids`.
+
+    A figure is NaN where it has no meaning: with no valid rows, or for a model made of bare centres.
+    """
+
+    cluster_ids: NDArray[np.int32]
+    sizes: NDArray[np.int64]
+    n_skipped: int
+    sse: float
+    training_shares: Floats
+    training_mean_squared_distance: float
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def skipped_share(self) -> float:
+        return ratio(self.n_skipped, self.n_rows + self.n_skipped)
+
+    @property
+    def shares(self) -> Floats:
+        return self.sizes / (self.n_rows or np.nan)
+
+    @property
+    def share_shift(self) -> float:
+        """The share of rows that would have to change cluster to restore the training's shares."""
+        return float(np.abs(self.shares - self.training_shares).sum() / 2)
+
+    @property
+    def mean_squared_distance(self) -> float:
+        return ratio(self.sse, self.n_rows)
+
+    @property
+    def distance_ratio(self) -> float:
+        """The mean squared distance to the centres, as a multiple of the training's."""
+        now, then = self.mean_squared_distance, self.training_mean_squared_distance
+        return 1.0 if now == then else ratio(now, then)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as strict JSON values."""
+        return {name: plain(getattr(self, name)) for name in _FIGURES}
+
+
+_FIGURES = (
+    *("n_rows", "n_skipped", "skipped_share", "sse"),
+    *("cluster_ids", "sizes", "shares", "training_shares", "share_shift"),
+    *("mean_squared_distance", "training_mean_squared_distance", "distance_ratio"),
+)
+
+
+def ratio(above: float, below: float) -> float:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.float64(above) / below)
