@@ -1,0 +1,176 @@
+"""Which columns are features, which are ids, and which are left out."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from difflib import get_close_matches
+
+import numpy as np
+
+from dkselect.errors import DataError
+from dkselect.sources.base import Schema, working_dtype
+from dkselect.sources.tables.rows import Features, lengths, numbers
+from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
+
+_INDEX_NAME = re.compile(
+    r"(?i:|index|idx|level_\d+|unnamed: \d+|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"
+)
+# "id" must be a word of its own, or follow a noun that takes ids: "acid", "grid" and "paid" are features.
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uid|uuid|guid|pk)|id[\W_].*|.*[\W_]key)|.*[a-z0-9](Id|ID|Key)"
+    r"|(?i:(account|client|cust|customer|device|doc|item|member|movie|obj|object|order|patient|product"
+    r"|record|row|sample|session|store|user)id)"
+)
+_LEAST_COUNTED, _MOST_COUNTED = 20, 2**20
+
+
+def id_by_name(name: str) -> str | None:
+    return SAVED_INDEX if _INDEX_NAME.fullmatch(name) else ID if _ID_NAME.fullmatch(name) else None
+
+
+def find_ids(table: Table, features: Sequence[str] = ()) -> dict[str, str]:
+    """The evident ids, in the table's order, each with the reason. `features` aren't judged by their values."""
+    found, integers, chosen = {}, [], set(features)
+    for name in table.names:
+        if name in chosen and not id_by_name(name):
+            continue
+        column = table.column(name)
+        if column.aside in (ID, SAVED_INDEX):
+            found[name] = column.aside
+        elif column.kind != VECTORS and (reason := id_by_name(name)):
+            found[name] = reason
+        elif column.kind == NUMBERS and _kind(column) in "iu" and not (column.aside or column.problem):
+            integers.append(name)
+    found |= _ids_by_value(table, integers)
+    return {name: found[name] for name in table.names if name in found}
+
+
+def _ids_by_value(table: Table, names: list[str]) -> dict[str, str]:
+    """Integer columns that count the rows, or that are too long for a float, as hashes are."""
+    if not names:
+        return {}
+    found, n_rows = {}, 0
+    origins: dict[str, int] = {}
+    with closing(table.scan(names)) as pieces:  # type: ignore[type-var]
+        for piece in filter(lambda piece: piece.n_rows, pieces):
+            for name in list(origins) if n_rows else names:
+                values = numbers(piece.values[name])
+                if not n_rows and (np.abs(values) > 2**53).any():
+                    found[name] = ID
+                elif (
+                    origins.setdefault(name, values[0].item()) + n_rows != values[0].item()
+                    or (np.diff(values) != 1).any()
+                ):
+                    del origins[name]
+            n_rows += piece.n_rows
+            if not origins or n_rows >= _MOST_COUNTED:
+                break
+    return found | dict.fromkeys(origins if n_rows >= _LEAST_COUNTED else (), "counts the rows")
+
+
+def guess_features(
+    table: Table, ids: dict[str, str], weights: str | None
+) -> tuple[list[str], tuple[str, ...]]:
+    """The default features, and sentences that say what was used and what wasn't."""
+    left_out: dict[str, str] = {}
+    scalars, vectors = [], []
+    for name in table.names:
+        column = table.column(name)
+        if name in ids or name == weights:
+            left_out[name] = "weights" if name == weights else ids[name]
+        elif column.problem:
+            raise DataError(column.problem)
+        elif column.aside or column.kind not in (NUMBERS, VECTORS):
+            left_out[name] = column.aside or column.kind
+        else:
+            (scalars if column.kind == NUMBERS else vectors).append(name)
+
+    # An embedding and plain columns share no unit, so whichever holds more features is used alone.
+    # Beside anything else, lists of integers are more likely tags or tokens.
+    floats = [name for name in vectors if _kind(table.column(name)) == "f" or table.column(name).width]
+    wide = [
+        name
+        for name in floats or (vectors if not scalars else [])
+        if _width(table, name) >= max(1, len(scalars))
+    ]
+    if len(wide) > 1:
+        raise DataError(f"{table.name} has several vector columns: {listing(wide)}. Choose with --features.")
+    used = wide or scalars
+    others = [name for name in scalars + vectors if name not in set(used)] if vectors else []
+    left_out |= dict.fromkeys(others, "beside a vector column" if wide else "lists")
+
+    reasons: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        reasons.setdefault(reason, []).append(name)
+    summary = "; ".join(f"{listing(names)} ({reason})" for reason, names in reasons.items())
+    if not used:
+        detail = f"Left out: {summary}. Name columns with --features." if summary else "It has no columns."
+        raise DataError(f"{table.name} has no numeric column to cluster. {detail}")
+    return used, (f"Columns used: {listing(used)}.", *([f"Columns left out: {summary}."] if summary else []))
+
+
+def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Features:
+    columns = [numeric_column(table, name, (NUMBERS, VECTORS)) for name in names]
+    widths: list[int | None] = []
+    for column in columns:
+        known = _expected_width(column.name, expected) if column.kind == VECTORS else None
+        width = (column.width or known or _width(table, column.name)) if column.kind == VECTORS else None
+        if width == 0 and not (expected and len(names) == 1):
+            raise DataError(f'{table.name}, column "{column.name}" holds no vector. Check the input.')
+        widths.append(expected.n_features if width == 0 and expected else width)
+    dtypes = {column.dtype for column in columns if column.dtype is not None}
+    features = Features(tuple(names), tuple(widths), working_dtype(*dtypes))
+    if expected and features.count != expected.n_features:
+        raise DataError(
+            f"{table.name} gives {features.count:,} features ({listing(names)}), but the model was fitted on "
+            f"{expected.n_features:,}. Pass a table with the same columns."
+        )
+    return features
+
+
+def numeric_column(table: Table, name: str, kinds: Sequence[str] = (NUMBERS,)) -> Column:
+    column = table.column(name)
+    if column.problem:
+        raise DataError(column.problem)
+    if column.kind not in kinds:
+        raise DataError(
+            f'{table.name}, column "{name}" holds {column.kind}, not numbers. Choose another column.'
+        )
+    return column
+
+
+def require(table: Table, names: Sequence[str], purpose: str) -> None:
+    """Refuses unknown columns, suggesting the nearest."""
+    known = set(table.names)
+    if not (missing := [name for name in names if name not in known]):
+        return
+    spare = {name.casefold(): name for name in table.names if name not in names}
+    near = get_close_matches(missing[0].casefold(), spare, 1)
+    advice = f'Did you mean "{spare[near[0]]}"?' if near else f"Its columns are {listing(table.names)}."
+    quoted = listing(f'"{name}"' for name in missing)
+    raise DataError(f"{table.name} has no column {quoted} ({purpose}). {advice}")
+
+
+def listing(names: Iterable[str], most: int = 30) -> str:
+    shown = [name or "the unnamed column" for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def _kind(column: Column) -> str:
+    return column.dtype.kind if column.dtype is not None else "O"
+
+
+def _width(table: Table, name: str) -> int:
+    """The usual length of the first vectors, or 0 if there is none."""
+    if width := table.column(name).width:
+        return width
+    for piece in table.scan([name]):
+        found = lengths(piece.values[name])
+        if (found := found[found > 0]).size:
+            values, counts = np.unique(found, return_counts=True)
+            return int(values[counts.argmax()])
+    return 0
+
+
+def _expected_width(name: str, expected: Schema | None) -> int:
+    return sum(each.startswith(f"{name}[") for each in (expected and expected.feature_names) or ())

@@ -1,0 +1,261 @@
+"""pandas, Arrow and Dask frames as tables."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dkselect.errors import DataError
+from dkselect.sources.base import Context, Parts, rows_per_block
+from dkselect.sources.tables.table import (
+    NUMBERS,
+    SAVED_INDEX,
+    SCAN_ROWS,
+    TEXT,
+    Column,
+    Cut,
+    Piece,
+    Table,
+    describe,
+    even_spans,
+    offsets,
+    unique_names,
+)
+
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "boolean"}
+
+
+class _InMemory(Table):
+    in_memory = True
+    n_rows: int
+
+    def values(self, name: str) -> Any:
+        return self.carried(name)
+
+    def carried(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def field(self, name: str) -> pa.Field:
+        array = self.carried(name)
+        return pa.field(name, array.type, nullable=array.null_count > 0)
+
+    def scan(self, names: Sequence[str]) -> Iterator[Piece]:
+        return self._pieces(names, (), SCAN_ROWS)
+
+    def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
+        pieces = list(self._pieces(values, carried, rows_per_block(self.n_rows, row_bytes)))
+        return Cut.of(pieces, (piece.n_rows for piece in pieces))
+
+    def _pieces(self, values: Sequence[str], carried: Sequence[str], step: int) -> Iterator[Piece]:
+        whole = {name: self.values(name) for name in values}, {name: self.carried(name) for name in carried}
+        for start, stop in even_spans(self.n_rows, step):
+            sliced = ({name: array[start:stop] for name, array in each.items()} for each in whole)
+            yield Piece(self.name, start, stop - start, *sliced)
+
+
+class ArrowTable(_InMemory):
+    def __init__(self, table: Any) -> None:
+        self.name, self.n_rows, self.names = "the table", table.num_rows, unique_names(table.schema.names)
+        self._arrays = dict(zip(self.names, table.columns, strict=True))
+        self._indexes = (table.schema.pandas_metadata or {}).get("index_columns", ())
+
+    def column(self, name: str) -> Column:
+        return describe(name, self._arrays[name].type, SAVED_INDEX if name in self._indexes else None)
+
+    def carried(self, name: str) -> Any:
+        return self._arrays[name]
+
+
+class PandasTable(_InMemory):
+    """Its index counts as columns, unless it only numbers the rows from 0."""
+
+    def __init__(self, frame: Any, name: str = "the DataFrame") -> None:
+        import pandas as pd
+
+        self.name, self.n_rows, self._index = name, len(frame), frame.index
+        index = frame.index
+        plain = index.names == [None] and index.equals(pd.RangeIndex(len(frame)))
+        levels = [] if plain else [index.get_level_values(level) for level in range(index.nlevels)]
+        self.names = _names(frame, levels)
+        self._series = dict(zip(self.names, [*(series for _, series in frame.items()), *levels], strict=True))
+        self._indexes = self.names[frame.shape[1] :]
+        self._columns: dict[str, Column] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = _describe(
+                name, self._series[name], SAVED_INDEX if name in self._indexes else None
+            )
+        return self._columns[name]
+
+    def values(self, name: str) -> Any:
+        return _values(self._series[name], self.column(name), self.name)
+
+    def carried(self, name: str) -> Any:
+        return _to_arrow(self._series[name], name, self.name)
+
+    def wrap(self, labels: NDArray[np.int32]) -> Any:
+        return _series(labels, self._index)
+
+
+class DaskTable(Table):
+    """A partition is a part. Dask may merge partitions as it drops columns, so each cut counts its own."""
+
+    name = "the Dask DataFrame"
+
+    def __init__(self, frame: Any, context: Context) -> None:
+        self._frame, self._compute = frame, context.compute
+        # An unnamed index restarts in each partition, so it identifies nothing.
+        self._index = frame._meta.index
+        self.names = _names(frame, [] if self._index.name is None else [self._index])
+        self._labels = dict(zip(self.names, frame.columns, strict=False))
+        self._sample = cache(self._first_values)
+
+    def _first_values(self, name: str) -> Any:
+        """Enough of a column to tell its type, which for Python objects takes some values."""
+        empty = self._frame._meta[self._labels[name]] if name in self._labels else self._index
+        if empty.dtype == object and name in self._labels:
+            for partition in self._frame[self._labels[name]].to_delayed():
+                if len(found := self._compute(partition.dropna().head(1000))[0]):
+                    return found
+        return empty
+
+    def column(self, name: str) -> Column:
+        return _describe(name, self._sample(name), None if name in self._labels else SAVED_INDEX)
+
+    def field(self, name: str) -> pa.Field:
+        sample = self._sample(name)
+        kind = _to_arrow(sample, name, self.name).type
+        if pa.types.is_dictionary(kind):  # each partition may have categories of its own
+            kind = kind.value_type
+        elif pa.types.is_decimal(kind) and sample.dtype == object:  # later values may be longer
+            kind = pa.decimal128(38, kind.scale)
+        nullable = not isinstance(sample.dtype, np.dtype) or sample.dtype.kind not in "iub"
+        return pa.field(name, pa.string() if pa.types.is_null(kind) else kind, nullable)
+
+    def _project(
+        self, values: Sequence[str], carried: Sequence[str] = ()
+    ) -> tuple[Any, Callable[..., list[Piece]]]:
+        """The frame less the columns not needed, and how to read a partition of it."""
+        labels = {name: self._labels[name] for name in (*values, *carried) if name in self._labels}
+        read = partial(_read_partition, labels, [self.column(name) for name in values], carried)
+        return self._frame[list(labels.values())], read
+
+    def scan(self, names: Sequence[str]) -> Iterator[Piece]:
+        frame, read = self._project(names)
+        for index, partition in enumerate(frame.to_delayed()):
+            (head,) = self._compute(partition.head(SCAN_ROWS))
+            yield from read(index, head)
+            if len(head) == SCAN_ROWS:  # the next partition wouldn't follow on from these rows
+                return
+
+    def parts(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Parts[list[Piece]]:
+        frame, read = self._project(values, carried)
+        frame = frame.optimize()
+        keys = frame.__dask_keys__()
+        return Parts(len(keys), read, dict(frame.__dask_graph__()), [(key,) for key in keys])
+
+    def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
+        from dask.delayed import Delayed
+
+        parts = self.parts(values, carried, row_bytes)
+        name = f"count-{uuid4().hex}"
+        graph = {**parts.graph, name: [(len, key) for (key,) in parts.inputs or ()]}
+        return Cut(parts, offsets(self._compute(Delayed(name, graph))[0]))
+
+    def map_labels(self, values: Sequence[str], label: Callable[[list[Piece]], Any]) -> Any:
+        frame, read = self._project(values)
+        meta = _series(np.empty(0, np.int32), self._index)
+        return frame.map_partitions(partial(_label_partition, read, label), meta=meta)
+
+
+def _read_partition(
+    labels: dict[str, Any], values: Sequence[Column], carried: Sequence[str], index: int | None, frame: Any
+) -> list[Piece]:
+    place = "a partition" if index is None else f"partition {index:,}"
+    place += " of the Dask DataFrame"
+
+    def series(name: str) -> Any:
+        return frame[labels[name]] if name in labels else frame.index
+
+    numeric = {column.name: _values(series(column.name), column, place) for column in values}
+    return [
+        Piece(place, 0, len(frame), numeric, {name: _to_arrow(series(name), name, place) for name in carried})
+    ]
+
+
+def _label_partition(
+    read: Callable[..., list[Piece]], label: Callable[[list[Piece]], Any], frame: Any
+) -> Any:
+    return _series(label(read(None, frame)), frame.index)
+
+
+def _series(labels: NDArray[np.int32], index: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(labels, index=index, name="label", copy=False)
+
+
+def _names(frame: Any, levels: Sequence[Any]) -> list[str]:
+    indexes = ("index" if level.name is None else level.name for level in levels)
+    return unique_names(map(str, [*frame.columns, *indexes]))
+
+
+def _describe(name: str, series: Any, aside: str | None) -> Column:
+    import pandas as pd
+
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        return describe(name, dtype.pyarrow_dtype, aside)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _describe(name, dtype.categories, aside or "categories")
+    if dtype.kind in "biuf":
+        stored = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype)
+        return Column(name, NUMBERS, stored, aside=aside)
+    if dtype != np.dtype(object):
+        word = (
+            "dates or times"
+            if dtype.kind in "mM"
+            else TEXT
+            if isinstance(dtype, pd.StringDtype)
+            else str(dtype)
+        )
+        return Column(name, word, aside=aside)
+    inferred = pd.api.types.infer_dtype(series, skipna=True)
+    if inferred in _NUMERIC_OBJECTS:
+        return Column(name, NUMBERS, np.dtype(np.float64), aside=aside)
+    if inferred == "string":
+        return Column(name, TEXT, aside=aside)
+    try:
+        return describe(name, _to_arrow(series.dropna()[:1000], name, "").type, aside)
+    except DataError:
+        return Column(name, "mixed types", aside=aside)
+
+
+def _values(series: Any, column: Column, place: str) -> Any:
+    if column.kind != NUMBERS or hasattr(series.dtype, "pyarrow_dtype"):
+        return _to_arrow(series, column.name, place)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    try:
+        return series.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f'{place}, column "{column.name}" holds more than numbers ({error}). Clean it first.'
+        ) from None
+
+
+def _to_arrow(series: Any, name: str, place: str) -> Any:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        if series.dtype == object and not any(
+            isinstance(value, list | tuple | np.ndarray) for value in series
+        ):
+            # Ids of mixed types, or integers beyond 64 bits, survive as text.
+            return pa.array([str(value) for value in series], pa.string(), mask=np.asarray(series.isna()))
+        raise DataError(f'{place}, column "{name}" mixes types ({error}). Give it one type.') from None

@@ -1,0 +1,186 @@
+"""A CSV file as chunks of text cells. Every line becomes a row, is blank, or stops the run."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+
+from dkselect.errors import DataError, DkselectError, OptionError
+from dkselect.sources.tables.dialect import Dialect
+from dkselect.sources.tables.files import File
+from dkselect.storage.location import redact
+from dkselect.storage.retry import is_transient
+
+_HEAD_LINES, _HEAD_CHARS = 400, 2**20
+_LONGEST_CELL = 2**24
+
+
+class Chunk(NamedTuple):
+    """cells: an array of strings per field. lines: each row's line number. hollow: those of bare separators."""
+
+    cells: list[pa.Array]
+    lines: Sequence[int]
+    hollow: Sequence[int] = ()
+
+
+@contextmanager
+def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
+    """Decompressed and decoded, with every kind of line end as "\\n"."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    try:
+        with ExitStack() as stack:
+            raw = stack.enter_context(_decompressed(stack.enter_context(file.open()), file))
+            try:
+                text = io.TextIOWrapper(raw, encoding or "utf-8")
+            except LookupError:
+                raise OptionError(
+                    f'encoding must be a name such as "cp1252" or "utf-16", not {encoding!r}.'
+                ) from None
+            yield text
+    except UnicodeError:
+        raise DataError(
+            f"{file.name} is not {encoding or 'UTF-8'} text. Pass its encoding, such as --encoding cp1252 "
+            "for a file from Excel on Windows, or --encoding utf-16."
+        ) from None
+    except Exception as error:
+        damaged = type(error).__module__ in ("zlib", "_lzma", "zipfile", "_csv") or isinstance(
+            error, OSError | EOFError
+        )
+        if not damaged or is_transient(error) or isinstance(error, DkselectError):
+            raise
+        raise DataError(f"{file.name} can't be read ({redact(str(error))}). Check the file.") from None
+
+
+def _decompressed(raw: IO[bytes], file: File) -> Any:
+    if file.codec is None:
+        return raw
+    if file.codec in ("zst", "lz4"):
+        return pa.CompressedInputStream(raw, "zstd" if file.codec == "zst" else "lz4")
+    if file.codec != "zip":
+        return import_module({"gz": "gzip", "bz2": "bz2", "xz": "lzma"}[file.codec]).open(raw)
+    from zipfile import ZipFile
+
+    archive = ZipFile(raw)
+    members = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
+    ]
+    if len(members) != 1:
+        raise DataError(f"{file.name} holds {len(members)} files, not one. Unpack it first.")
+    return archive.open(members[0])
+
+
+def read_head(text: IO[str], skip_rows: int) -> list[str]:
+    """Enough lines to judge the layout by."""
+    lines = list(islice(text, skip_rows + 10))
+    size = 0
+    while len(lines) < skip_rows + _HEAD_LINES and size < _HEAD_CHARS and (line := text.readline()):
+        lines.append(line)
+        size += len(line)
+    return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
+
+
+def read_chunks(head: list[str], text: IO[str], dialect: Dialect, place: str) -> Iterator[Chunk]:
+    # Wide files get longer chunks, since each column of a chunk has a fixed cost.
+    size = min(2**24, max(2**22, 2**14 * len(dialect.names)))
+    pending, line = "".join(head[dialect.skip :]), dialect.skip
+    while block := pending + text.read(size) + text.readline():
+        n_lines = block.count("\n") + (not block.endswith("\n"))
+        if cells := _split_plain(block, n_lines, dialect):
+            yield Chunk(cells, range(line + 1, line + n_lines + 1))
+        else:
+            chunk, n_lines = _split_any(block, n_lines, text, dialect, line, place)
+            yield chunk
+        pending, line = "", line + n_lines
+
+
+def _split_plain(block: str, n_lines: int, dialect: Dialect) -> list[pa.Array] | None:
+    """The fast way, for a block in which each line is one full row."""
+    last_line = block[block.rfind("\n", 0, -1) + 1 :]
+    spaced = dialect.sep != " " and ' "' in block if '"' in block else dialect.sep == " " and "  " in block
+    if spaced or last_line.count('"') % 2:
+        return None
+    try:
+        cells = _parse(block, dialect.sep, len(dialect.names))
+    except pa.ArrowInvalid:
+        return None
+    if len(cells[0]) != n_lines:
+        return None
+    blank = None
+    for column in cells:
+        here = pc.match_substring_regex(column, r"^\s*$")
+        blank = here if blank is None else pc.and_(blank, here)
+        if not blank.true_count:
+            return cells
+    return None
+
+
+def _split_any(
+    block: str, n_lines: int, text: IO[str], dialect: Dialect, before: int, place: str
+) -> tuple[Chunk, int]:
+    """Row by row, reading on in `text` if the last one does. Also returns the lines consumed."""
+    raw: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in chain(io.StringIO(block), iter(text.readline, "")):
+            raw.append(line)
+            yield line
+
+    width = len(dialect.names)
+    least = max((j + 1 for j, name in enumerate(dialect.names) if name), default=width)
+    reader = csv.reader(feed(), delimiter=dialect.sep, skipinitialspace=True)
+    clean = io.StringIO()
+    writer = csv.writer(clean, quoting=csv.QUOTE_ALL)
+    lines, hollow = [], []
+    while reader.line_num < n_lines:
+        line = before + reader.line_num + 1
+        raw.clear()
+        try:
+            cells = next(reader)
+            if len(raw) > 1:  # a quote left open would swallow the rows below it
+                next(csv.reader(raw, delimiter=dialect.sep, skipinitialspace=True, strict=True))
+        except csv.Error:
+            raise DataError(
+                f"{place}, line {line:,}: a quote is opened and not closed. Close or remove it."
+            ) from None
+        if not any(map(str.strip, cells)):
+            hollow += [line] if raw[0].strip() else []
+        elif len(cells) < least or any(map(str.strip, cells[width:])):
+            raise DataError(
+                f"{place}, line {line:,} has {len(cells):,} fields where {width:,} are expected: "
+                f"{shown(raw[0])}. Fix or remove the line; if the file was misread, pass --sep or --skip-rows."
+            )
+        else:
+            writer.writerow(cells[:width] + [""] * (width - len(cells)))
+            lines.append(line)
+    return Chunk(_parse(clean.getvalue(), ",", width) if lines else [], lines, hollow), reader.line_num
+
+
+def _parse(block: str, sep: str, width: int) -> list[pa.Array]:
+    data, names = block.encode(), [str(j) for j in range(width)]
+    table = pacsv.read_csv(
+        pa.BufferReader(data),
+        pacsv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pacsv.ParseOptions(delimiter=sep, newlines_in_values=True),
+        pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+    ]
+
+
+def shown(text: str) -> str:
+    """In quotes, on one line, short, and with control characters spelled out."""
+    text = text.strip()
+    return (
+        '"'
+        + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:60])
+        + "..." * (len(text) > 60)
+        + '"'
+    )

@@ -1,0 +1,204 @@
+"""A table as the algorithms see it, and its labels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dkselect.errors import DataError
+from dkselect.options import Options
+from dkselect.sources.base import Block, Labeller, Parts, Run, Schema, Source
+from dkselect.sources.tables import columns, labels
+from dkselect.sources.tables.rows import TILE_BYTES, Features, numbers
+from dkselect.sources.tables.table import Cut, Piece, Table, numpy_dtype
+from dkselect.storage import Location, retrying
+
+Read = Callable[..., list[Piece]]
+
+
+class TableSource(Source):
+    """Whatever takes a look at the rows is put off until it is asked for, so that `predict` stays lazy."""
+
+    def __init__(self, table: Table, options: Options, expected: Schema | None) -> None:
+        self._table, self._weights = table, options.weights
+        self.name, self.in_memory, self.locations = table.name, table.in_memory, table.locations
+        self.notes = table.notes
+        self._weight_column = options.weights if isinstance(options.weights, str) else None
+        if self._weight_column is not None:
+            columns.require(table, [self._weight_column], "for the weights")
+            columns.numeric_column(table, self._weight_column)
+
+        fitted = expected and (expected.features or expected.feature_names)
+        if names := [str(name) for name in fitted or options.features or ()]:
+            columns.require(table, names, "which the model was fitted on" if fitted else "among the features")
+        else:
+            ids = columns.find_ids(table)
+            names, notes = columns.guess_features(table, ids, self._weight_column)
+            self.id_columns, self.guessed_features, self.notes = tuple(ids), True, self.notes + notes
+
+        self._features = features = columns.lay_out(table, names, expected)
+        self.schema = Schema(features.count, features.feature_names(), features.names)
+        self.dtype = features.dtype
+        self.default_scale = "none" if all(features.widths) else "standard"
+
+    @cached_property
+    def id_columns(self) -> tuple[str, ...]:
+        return tuple(columns.find_ids(self._table, self._features.names))
+
+    @cached_property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return int(self._cut.starts[-1])
+
+    @cached_property
+    def task_bytes(self) -> int:  # type: ignore[override]
+        # The columns and the rows; vectors also take two nesting levels per number while they are decoded.
+        copies = 4 if any(self._features.widths) else 2
+        block_bytes = int(np.diff(self._cut.starts).max()) * (self._features.row_bytes + 8)
+        return copies * block_bytes + min(block_bytes, TILE_BYTES) + self._cut.overhead
+
+    @cached_property
+    def _cut(self) -> Cut:
+        return self._cut_with(())
+
+    @cached_property
+    def _cut_with_ids(self) -> Cut:
+        return self._cut_with(self.id_columns) if self.id_columns else self._cut
+
+    def _cut_with(self, carried: Sequence[str]) -> Cut:
+        weights = [] if self._weight_column is None else [self._weight_column]
+        values = list(dict.fromkeys([*self._features.names, *weights]))
+        return self._table.cut(values, carried, self._features.row_bytes)
+
+    def blocks(self) -> Parts[Block]:
+        return self._blocks
+
+    @cached_property
+    def _blocks(self) -> Parts[Block]:
+        return self._parts(self._cut, None)
+
+    def blocks_with_ids(self) -> Parts[tuple[Block, dict[str, NDArray[Any]]]]:
+        """The rows of `blocks`, cut at `starts`, each part with its ids as `id_dtypes`."""
+        return self._parts(self._cut_with_ids, self.id_dtypes())
+
+    def starts(self) -> NDArray[np.int64]:
+        return self._cut_with_ids.starts
+
+    def id_dtypes(self) -> dict[str, np.dtype[Any]]:
+        """Integers stay integers unless one may be null; all else is text, with "" for a null."""
+        fields = {name: self._table.field(name) for name in self.id_columns}
+        return {
+            name: np.dtype(numpy_dtype(field.type))
+            if pa.types.is_integer(field.type) and not field.nullable
+            else np.dtypes.StringDType()
+            for name, field in fields.items()
+        }
+
+    def _parts(self, cut: Cut, ids: dict[str, np.dtype[Any]] | None) -> Parts[Any]:
+        parts = cut.parts
+        read = partial(_block, parts.read, self._features, cut.starts, self._weight_column, ids)
+        if self._weights is None or self._weight_column is not None:
+            return replace(parts, read=read)
+        graph, keys = _cut_weights(self._weights, cut.starts, self.name)
+        inputs = [(*own, key) for own, key in zip(parts.inputs or (), keys, strict=True)]
+        return Parts(parts.count, read, {**parts.graph, **graph}, inputs)
+
+    def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
+        of_pieces = partial(_labels, self._features, label)
+        if (lazy := self._table.map_labels(self._features.names, of_pieces)) is not None:
+            return lazy
+        parts = replace(self._cut.parts, read=partial(_then, self._cut.parts.read, of_pieces))
+        if self.in_memory:
+            return self._table.wrap(np.concatenate(collect(parts)))
+        import dask.array as da
+
+        name, read = f"label-{uuid4().hex}", partial(retrying, parts.read)
+        tasks = {(name, i): (partial(read, i), *keys) for i, keys in enumerate(parts.inputs or ())}
+        chunks = (tuple(np.diff(self._cut.starts).tolist()),)
+        return da.Array({**parts.graph, **tasks}, name, chunks, meta=np.empty(0, np.int32))
+
+    def check_keep(self, keep: Sequence[str]) -> None:
+        """Refuses columns that `write_labels` couldn't carry."""
+        self._carried(keep)
+
+    def _carried(self, keep: Sequence[str]) -> list[pa.Field]:
+        keep = [keep] if isinstance(keep, str) else [str(name) for name in keep]
+        columns.require(self._table, keep, "to keep")
+        return [self._table.field(name) for name in dict.fromkeys([*self.id_columns, *keep])]
+
+    def write_labels(
+        self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
+    ) -> Any:
+        fields = self._carried(keep)
+        # The 12 bytes are a label and a distance.
+        parts = self._table.parts(
+            self._features.names, [f.name for f in fields], self._features.row_bytes + 12
+        )
+        writer = labels.Writer(folder, self._features, label, fields, distance, parts.count)
+        return run(replace(parts, read=partial(_write, parts.read, writer)))
+
+
+def _block(
+    read: Read,
+    features: Features,
+    starts: NDArray[np.int64],
+    weight_column: str | None,
+    ids: dict[str, np.dtype[Any]] | None,
+    index: int,
+    source: Any,
+    weights: Any = None,
+) -> Any:
+    pieces = read(index, source)
+    rows = features.rows(pieces)
+    if len(rows) != (counted := starts[index + 1] - starts[index]):
+        raise DataError(
+            f"The table changed while it was read: {pieces[0].place} had {counted:,} rows and now has "
+            f"{len(rows):,}. Persist it or save it first."
+        )
+    if weight_column is not None:
+        weights = np.concatenate([np.empty(0), *(numbers(piece.values[weight_column]) for piece in pieces)])
+    block = Block(
+        rows, int(starts[index]), None if weights is None else np.ascontiguousarray(weights, np.float64)
+    )
+    if ids is None:
+        return block
+    return block, {name: _ids(pieces, name, dtype) for name, dtype in ids.items()}
+
+
+def _ids(pieces: list[Piece], name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+    arrays = [piece.carried[name] for piece in pieces if piece.n_rows]
+    if dtype.kind in "iu":
+        return np.concatenate([np.empty(0, dtype), *map(numbers, arrays)])
+    values = (value for array in arrays for value in array.to_pylist())
+    return np.array(["" if v is None else v.hex() if isinstance(v, bytes) else str(v) for v in values], dtype)
+
+
+def _labels(features: Features, label: Labeller, pieces: list[Piece]) -> NDArray[np.int32]:
+    return label(features.rows(pieces)).labels
+
+
+def _then(read: Read, function: Callable[[list[Piece]], Any], index: int, source: Any) -> Any:
+    return function(read(index, source))
+
+
+def _write(read: Read, writer: labels.Writer, index: int, source: Any) -> Any:
+    return writer.write(index, read(index, source))
+
+
+def _cut_weights(weights: Any, starts: NDArray[np.int64], name: str) -> tuple[dict[Any, Any], list[Any]]:
+    """A graph, and the key in it of each part's weights."""
+    try:
+        array = np.asarray(weights, np.float64)
+    except (TypeError, ValueError):
+        raise DataError("The weights must be numbers, or the name of a column.") from None
+    if array.shape != (starts[-1],):
+        raise DataError(
+            f"The weights have shape {array.shape}, but {name} has {starts[-1]:,} rows. Give one per row."
+        )
+    token = f"weights-{uuid4().hex}"
+    graph = {(token, i): part for i, part in enumerate(np.split(array, starts[1:-1]))}
+    return graph, list(graph)

@@ -1,0 +1,188 @@
+"""What every kind of table offers: described columns, cut into pieces."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dkselect.sources.base import Parts
+from dkselect.storage import Location
+
+NUMBERS, VECTORS, TEXT = "numbers", "vectors", "text"
+ID, SAVED_INDEX = "id", "saved index"
+SCAN_ROWS = 2**14
+
+
+@dataclass(frozen=True)
+class Column:
+    """kind: NUMBERS, VECTORS, or what else it holds, in a word for the user.
+
+    dtype: of the numbers, or of a vector's elements.
+    width: of the vectors, if their type fixes it.
+    aside: why it is no feature unless asked for. An ID or a SAVED_INDEX is carried beside the labels.
+    problem: an error to raise if it is a feature, or if the features are being guessed.
+    """
+
+    name: str
+    kind: str
+    dtype: np.dtype[Any] | None = None
+    width: int | None = None
+    aside: str | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Consecutive rows of some columns.
+
+    place, first: where they lie, for messages: a file or frame, and the rows before them in it.
+    values: columns to be read as numbers, each a NumPy or Arrow array.
+    carried: columns to be copied, as Arrow arrays.
+    """
+
+    place: str
+    first: int
+    n_rows: int
+    values: dict[str, Any]
+    carried: dict[str, Any]
+
+    def load(self) -> list["Piece"]:
+        return [self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A slice of an Arrow array would take its parent's whole buffer along.
+        values, carried = ({k: _compact(v) for k, v in each.items()} for each in (self.values, self.carried))
+        return Piece, (self.place, self.first, self.n_rows, values, carried)
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in (*self.values.values(), *self.carried.values()))
+
+
+@dataclass(frozen=True)
+class Cut:
+    """parts: the whole table in order.
+
+    starts: (count + 1,) rows before each part.
+    overhead: bytes that reading a part takes besides its pieces.
+    """
+
+    parts: Parts[list[Piece]]
+    starts: NDArray[np.int64]
+    overhead: int = 0
+
+    @classmethod
+    def of(cls, handles: Sequence[Any], lengths: Iterable[int], overhead: int = 0) -> "Cut":
+        """From one object per part, whose `load()` gives its pieces."""
+        name = f"table-{uuid4().hex}"
+        graph = {(name, index): handle for index, handle in enumerate(handles)}
+        return cls(Parts(len(graph), _load, graph, [(key,) for key in graph]), offsets(lengths), overhead)
+
+
+class Table(ABC):
+    name: str
+    names: Sequence[str]
+    in_memory: bool = False
+    notes: tuple[str, ...] = ()
+    locations: tuple[Location, ...] = ()
+
+    @abstractmethod
+    def column(self, name: str) -> Column: ...
+
+    @abstractmethod
+    def field(self, name: str) -> pa.Field:
+        """The column's type when it is carried. Nullable unless it is known to hold no null."""
+
+    @abstractmethod
+    def scan(self, names: Sequence[str]) -> Iterator[Piece]:
+        """The values from the top, in this process, for a look at the first of them."""
+
+    @abstractmethod
+    def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
+        """At least one part. `row_bytes` is the size of a row's features."""
+
+    def parts(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Parts[list[Piece]]:
+        """As `cut`, for work that needs no row numbers."""
+        return self.cut(values, carried, row_bytes).parts
+
+    def wrap(self, labels: NDArray[np.int32]) -> Any:
+        """The labels of a table in memory, in its own library's form."""
+        return labels
+
+    def map_labels(self, values: Sequence[str], label: Callable[[list[Piece]], Any]) -> Any:
+        """Lazy labels in the table's own form, or None if it has none."""
+        return None
+
+
+def describe(name: str, kind: pa.DataType, aside: str | None = None) -> Column:
+    if isinstance(kind, pa.BaseExtensionType):
+        return (
+            describe(name, kind.storage_type, aside)
+            if is_list(kind.storage_type)
+            else Column(name, str(kind), aside=aside)
+        )
+    if pa.types.is_dictionary(kind):
+        return describe(name, kind.value_type, aside or "categories")
+    if pa.types.is_null(kind):
+        return Column(name, NUMBERS, np.dtype(np.float32), aside=aside or "no values")
+    if (dtype := numpy_dtype(kind)) is not None:
+        return Column(name, NUMBERS, dtype, aside=aside)
+    if is_list(kind) and (dtype := numpy_dtype(kind.value_type)) is not None:
+        return Column(name, VECTORS, dtype, getattr(kind, "list_size", None), aside)
+    word = (
+        TEXT
+        if "string" in str(kind).partition("<")[0]
+        else "dates or times"
+        if pa.types.is_temporal(kind)
+        else str(kind)
+    )
+    return Column(name, word, aside=aside)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field")
+
+
+def numpy_dtype(kind: pa.DataType) -> np.dtype[Any] | None:
+    if pa.types.is_floating(kind):
+        return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return np.dtype(str(kind))
+    return np.dtype(np.float64) if pa.types.is_decimal(kind) else None
+
+
+def offsets(lengths: Iterable[int]) -> NDArray[np.int64]:
+    return np.cumsum([0, *lengths], dtype=np.int64)
+
+
+def even_spans(n_rows: int, step: int) -> list[tuple[int, int]]:
+    """(start, stop) of runs of about `step` rows, all as long as the first but for the last."""
+    length = max(1, -(-n_rows // max(1, round(n_rows / step))))
+    return list(pairwise([*range(0, max(n_rows, 1), length), n_rows]))
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """A repeated name gets a suffix, as in pandas: x, x.1, x.2."""
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate, count = name, 0
+        while candidate in taken:
+            count += 1
+            candidate = f"{name}.{count}"
+        taken[candidate] = None
+    return list(taken)
+
+
+def _load(index: int, handle: Any) -> list[Piece]:
+    return handle.load()
+
+
+def _compact(array: Any) -> Any:
+    if isinstance(array, np.ndarray) or not len(array):
+        return array
+    return pa.concat_arrays(array.chunks if isinstance(array, pa.ChunkedArray) else [array])
