@@ -1,0 +1,98 @@
+"""A pass as a Dask graph.
+
+Results are added in one binary tree over the parts' numbers. A task covers a whole subtree, so the size of
+tasks can follow the cluster without changing a bit of the sum.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from threading import Event
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from dkselect.passes.blas import one_blas_thread
+from dkselect.sources.base import Parts
+from dkselect.storage import retrying
+
+T = TypeVar("T")
+Graph = dict[Any, Any]
+
+# Both are powers of two, as subtrees are. Longer spans would make a lost task costly.
+LONGEST_SPAN = 64
+_FAN_IN = 8
+_TASKS_PER_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Kept(Parts[T]):
+    """Parts already in memory, `span` of them under each key of `graph`."""
+
+    span: int = 1
+
+
+def span_for(parts: Parts[Any], n_threads: int) -> int:
+    """How many consecutive parts one task does."""
+    if isinstance(parts, Kept):
+        return parts.span
+    if parts.inputs:
+        # Dask loads all of a task's inputs before it starts.
+        return 1
+    return min(LONGEST_SPAN, 1 << max(0, (parts.count // (_TASKS_PER_THREAD * n_threads)).bit_length() - 1))
+
+
+def fold(values: Iterable[Any]) -> Any:
+    """The sum of `values` in a balanced binary tree, holding only one partial sum per level."""
+    partial_sums: list[Any] = []
+    for count, value in enumerate(values, 1):
+        while count % 2 == 0:
+            value, count = partial_sums.pop() + value, count // 2
+        partial_sums.append(value)
+    total = partial_sums.pop()
+    while partial_sums:
+        total = partial_sums.pop() + total
+    return total
+
+
+def do_span(
+    read: Callable[..., Any], indices: range, inputs: Sequence[Sequence[Any]] | None, halt: Event | None
+) -> Any:
+    def do(index: int) -> Any:
+        if halt is not None and halt.is_set():
+            raise CancelledError
+        return retrying(read, index, *(inputs[index - indices.start] if inputs else ()))
+
+    with one_blas_thread():
+        return fold(map(do, indices))
+
+
+def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> tuple[Graph, list[Hashable]]:
+    """A graph with a task for each `span` of parts, and those tasks' keys.
+
+    Keys are unique, so no two runs on a cluster share a task, and no pass is given a stale result.
+    """
+    name = f"dkselect-{stage.split()[0].lower()}-{uuid4().hex}"
+    shared = f"dkselect-step-{uuid4().hex}"
+    graph: Graph = {**parts.graph, shared: DataNode(shared, parts.read)}
+    keys: list[Hashable] = []
+    for start in range(0, parts.count, span):
+        key, indices = (name, start // span), range(start, min(start + span, parts.count))
+        inputs = List(*(List(*map(TaskRef, parts.inputs[i])) for i in indices)) if parts.inputs else None
+        graph[key] = Task(key, do_span, TaskRef(shared), indices, inputs, halt)
+        keys.append(key)
+    return graph, keys
+
+
+def add_tree(graph: Graph, keys: list[Hashable]) -> list[list[Hashable]]:
+    """Add the tasks that sum `keys` to `graph`; return each level's keys, from `keys` up to the root."""
+    name, levels = f"dkselect-merge-{uuid4().hex}", [keys]
+    while len(below := levels[-1]) > 1:
+        level: list[Hashable] = []
+        for start in range(0, len(below), _FAN_IN):
+            key = (name, len(levels), start // _FAN_IN)
+            graph[key] = Task(key, fold, List(*map(TaskRef, below[start : start + _FAN_IN])))
+            level.append(key)
+        levels.append(level)
+    return levels

@@ -1,0 +1,124 @@
+"""Where one run's tasks go: the given or current Dask client, else threads."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import dask
+
+from dkselect.options import Options
+from dkselect.passes.blas import one_blas_thread
+from dkselect.passes.graph import Kept, add_tree, do_span, map_spans, span_for
+from dkselect.passes.memory import BASELINE, machine_limit, parse_limit
+from dkselect.passes.threads import Threads
+from dkselect.progress import Event, listening
+from dkselect.sources.base import Context, Parts
+
+if TYPE_CHECKING:
+    from dkselect.passes.cluster import Cluster
+
+T = TypeVar("T")
+
+# A watched task's result stays in memory until the pass ends, so only a thin level of the tree is watched.
+_MOST_WATCHED = 128
+
+
+class Runner:
+    """A context manager. Leaving it, by an error too, frees all that the run put on the cluster."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._limit = None if options.memory_limit is None else parse_limit(options.memory_limit)
+
+    def __enter__(self) -> Self:
+        memory_limit = self._limit or machine_limit()
+        with ExitStack() as stack:
+            stack.enter_context(one_blas_thread())
+            self.listener = stack.enter_context(listening(self._options.progress))
+            cleanup = stack.enter_context(ExitStack())
+            self.workers = self._open_workers(max(memory_limit - BASELINE, memory_limit // 4))
+            stack.callback(self.workers.close)
+            self.remote: bool = self.workers.remote
+            self.context = Context(self.workers.compute, self.remote, memory_limit, cleanup)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def reduce(self, stage: str, parts: Parts[T], task_bytes: int = 0) -> T:
+        """The sum of every part's result. A task needs `task_bytes` of memory."""
+        if parts.count == 1 and not parts.graph and not self.remote:
+            tick = self._ticker(stage, 1)
+            result = do_span(parts.read, range(1), None, None)
+            tick()
+            return result
+        graph, keys = map_spans(stage, parts, span_for(parts, self.workers.n_threads), self.workers.halt)
+        levels = add_tree(graph, keys)
+        watched = next(level for level in levels if len(level) <= (_MOST_WATCHED if self.listener else 1))
+        return self.workers.evaluate(
+            graph, levels[-1], watched, self._ticker(stage, len(watched)), task_bytes
+        )[0]
+
+    def collect(self, stage: str, parts: Parts[T], task_bytes: int = 0) -> list[T]:
+        """Every part's result, in order."""
+        return self.reduce(stage, _listed(parts), task_bytes)
+
+    def keep(self, stage: str, parts: Parts[T], task_bytes: int = 0) -> Parts[T]:
+        """Do the parts now, and leave the results with the workers until the run ends."""
+        if parts.count == 1 and not self.remote:
+            return Parts(1, self.collect(stage, parts).__getitem__)
+        span = span_for(parts, self.workers.n_threads)
+        graph, keys = map_spans(stage, _listed(parts), span, self.workers.halt)
+        held = self.workers.hold(graph, keys, self._ticker(stage, len(keys)), task_bytes)
+        inputs = [(keys[index // span],) for index in range(parts.count)]
+        return Kept(parts.count, partial(_pick, span), held, inputs, span)
+
+    def _ticker(self, stage: str, total: int) -> Callable[[], None]:
+        done = count()
+
+        def tick() -> None:
+            if self.listener:
+                self.listener(Event(stage, next(done), total))
+
+        tick()
+        return tick
+
+    def _open_workers(self, room: int) -> "Threads | Cluster":
+        client = self._options.client or _current_client()
+        if client is None:
+            return Threads(room)
+        from dkselect.passes.cluster import Cluster
+
+        return Cluster(client, self._limit)
+
+
+def _current_client() -> Any:
+    """The client that `dask.compute` would use. There is none unless `distributed` has been imported."""
+    configured = dask.config.get("scheduler", None)
+    if "distributed" not in sys.modules:
+        return None
+    import distributed
+
+    if isinstance(configured, distributed.Client):
+        return configured
+    if configured in (None, "dask.distributed", "distributed"):
+        with suppress(ValueError):
+            return distributed.get_client()
+    return None
+
+
+def _listed(parts: Parts[Any]) -> Parts[list[Any]]:
+    return replace(parts, read=partial(_in_list, parts.read))
+
+
+def _in_list(read: Callable[..., T], *arguments: Any) -> list[T]:
+    return [read(*arguments)]
+
+
+def _pick(span: int, index: int, results: list[T]) -> T:
+    return results[index % span]

@@ -1,0 +1,61 @@
+"""Running graphs on this machine, with the local scheduler that Dask is configured for."""
+
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import Any
+
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode
+
+from dkselect.passes.graph import Graph
+
+
+class Threads:
+    """`room` is the bytes that tasks and kept blocks may take together."""
+
+    remote = False
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self._get = get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
+        self.halt = Event() if self._get is dask.threaded.get else None
+        self.n_threads: int = dask.config.get("num_workers", None) or CPU_COUNT
+
+    def compute(self, *collections: Any) -> tuple[Any, ...]:
+        return dask.compute(*collections, scheduler=self._get)
+
+    def evaluate(
+        self,
+        graph: Graph,
+        keys: Sequence[Hashable],
+        watched: Sequence[Hashable],
+        tick: Callable[[], None],
+        task_bytes: int,
+    ) -> Sequence[Any]:
+        """The values of `keys`. `tick` is called as each task of `watched` ends."""
+        counted = set(watched)
+        watcher = (None, None, None, lambda key, *_: key in counted and tick(), None)
+        callbacks = [*Callback.active, watcher]
+        if self.halt is None:
+            return self._get(graph, list(keys), callbacks=callbacks)
+        # Leaving the pool waits for its tasks, so none is still writing once an error reaches the caller.
+        with ThreadPoolExecutor(max(1, min(self.n_threads, self.room // max(1, task_bytes)))) as pool:
+            try:
+                return self._get(graph, list(keys), callbacks=callbacks, pool=pool)
+            except BaseException:
+                self.halt.set()
+                raise
+
+    def hold(
+        self, graph: Graph, keys: Sequence[Hashable], tick: Callable[[], None], task_bytes: int
+    ) -> Graph:
+        """A graph in which `keys` are already computed."""
+        values = self.evaluate(graph, keys, keys, tick, task_bytes)
+        return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+
+    def close(self) -> None:
+        """Threads leave nothing behind."""

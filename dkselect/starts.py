@@ -1,0 +1,99 @@
+"""Starting centres for every K and restart, from the summary, as `init` asks."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from dkselect.options import Options
+from dkselect.passes import Runner
+from dkselect.search import climb, refine
+from dkselect.seeding import Summary, kmeans_plus_plus
+from dkselect.sources.base import Parts
+from dkselect.stats import Floats, Moments, Space
+
+# One start of the search is the better, K by K, of this many concurrent climbs.
+_CLIMBS = 2
+_STARTS = 3
+
+
+def choose_starts(
+    summary: Summary,
+    moments: Moments,
+    ks: Sequence[int],
+    least: int,
+    space: Space,
+    options: Options,
+    runner: Runner,
+    warm: Floats | None,
+) -> list[Floats]:
+    """`n_init` sets of centres for each of `ks`, in the data's own units.
+
+    K = 1 needs no search, and nor does a K that reaches the number of distinct rows. Beyond that number,
+    only a K up to `least` is kept, with rows repeated. `warm` is one more start, and helps the search.
+    """
+    starts = [warm] if warm is not None and len(warm) in ks else []
+    distinct = _distinct_rows(summary, space, ks[-1])
+    if distinct is not None:
+        exact = [k for k in ks if len(distinct) <= k <= max(len(distinct), least)]
+        starts = [centers for centers in starts if len(centers) < len(distinct)]
+        starts += [np.resize(distinct, (k, distinct.shape[1])) for k in exact]
+        ks = [k for k in ks if k < len(distinct)]
+    if 1 in ks:
+        aimless = space.spherical and not moments.mean.any()
+        starts.append(space.as_centers(summary.rows[:1] if aimless else moments.mean[None]))
+        ks = ks[1:]
+    if not ks:
+        return starts
+
+    task_bytes = 4 * summary.rows.size * 8
+    if options.init != "search":
+        seed = partial(_seed, summary, ks, space, options.init, options.seed)
+        found = runner.reduce("Searching", Parts(options.n_init or 3, seed), task_bytes)
+        return [*map(space.restore, found), *starts]
+
+    search = partial(_search, summary, ks, space, options.seed, warm)
+    climbs = runner.collect("Searching", Parts(_CLIMBS * (options.n_init or 1), search), task_bytes)
+    for first in range(0, len(climbs), _CLIMBS):
+        for rivals in zip(*climbs[first : first + _CLIMBS], strict=True):
+            starts.append(space.restore(min(rivals, key=lambda rival: rival[0])[1]))
+    return starts
+
+
+def _distinct_rows(summary: Summary, space: Space, most: int) -> Floats | None:
+    """The summary's distinct rows as centres, or None if there are more than `most`."""
+    for count in (2 * most + 2, len(summary.rows)):
+        rows = space.as_centers(summary.rows[:count])
+        # Rows of one direction differ by rounding once they are brought to length 1. Adding 0 turns -0 into 0.
+        alike = (rows.round(12) if space.spherical else rows) + 0.0
+        firsts = np.unique(alike.view(f"V{alike[0].nbytes}"), return_index=True)[1]
+        if len(firsts) > most:
+            return None
+    return rows[firsts]
+
+
+def _search(
+    summary: Summary, ks: Sequence[int], space: Space, seed: int, warm: Floats | None, number: int
+) -> list[tuple[float, Floats]]:
+    rng = np.random.default_rng([seed, _STARTS, number])
+    start = None if warm is None or number else space.project(warm)
+    solutions = climb(space.project(summary.rows), summary.weights, ks, rng, space.spherical, start)
+    return [(solutions[k].sse, solutions[k].centers) for k in ks]
+
+
+def _seed(
+    summary: Summary, ks: Sequence[int], space: Space, init: str, seed: int, number: int
+) -> list[Floats]:
+    """One plain start for each K. k-means|| ends by clustering its weighted rows; the others only pick rows."""
+    rows, weights = space.project(summary.rows), summary.weights
+    starts = []
+    for k in ks:
+        rng = np.random.default_rng([seed, _STARTS, number, k])
+        if init == "random":
+            starts.append(rows[np.argsort(rng.standard_exponential(len(rows)) / weights)[:k]])
+            continue
+        centers = kmeans_plus_plus(rows, weights, k, rng)
+        starts.append(
+            refine(rows, weights, centers, space.spherical).centers if init == "k-means||" else centers
+        )
+    return starts

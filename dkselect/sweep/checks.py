@@ -1,0 +1,102 @@
+"""Refusing what cannot be clustered, as early as it can be known."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from dask.utils import format_bytes
+
+from dkselect.errors import DataError, OptionError
+from dkselect.options import Options
+from dkselect.passes import Runner
+from dkselect.passes.memory import BASELINE
+from dkselect.seeding import sample_size
+from dkselect.sources.base import Source
+from dkselect.stats import Moments
+
+MOST_CLUSTERS = 65_536
+MOST_FEATURES = 131_072
+# Squares of anything larger, summed over rows and features, could overflow float64; of anything smaller, vanish.
+_LARGEST, _SMALLEST = 1e140, 1e-140
+
+
+def within_limits(
+    source: Source, ks: Sequence[int], least: int, options: Options, runner: Runner, given: bool
+) -> Sequence[int]:
+    """Check what is known before any row is read; return the K that the number of rows leaves possible."""
+    n_features = source.schema.n_features
+    if given and options.n_init not in (None, 1):
+        raise OptionError(f"Given centres are one start, so n_init can't be {options.n_init}.")
+    if source.n_rows == 0 or n_features == 0:
+        raise DataError(f"{source.name} has no {'features' if source.n_rows else 'rows'} to cluster.")
+    if least > source.n_rows:
+        raise DataError(f"K = {least:,} is more than the {source.n_rows:,} rows of {source.name}.")
+    ks = [k for k in ks if k <= source.n_rows]
+
+    # Centres exist in about eight copies during a pass, and the samples in about six during the search.
+    n_starts = options.n_init or 1
+    n_sampled = 0 if given else min(source.n_rows, sample_size(ks[-1], n_features))
+    need = 8 * n_features * (8 * sum(ks) * n_starts + 6 * n_sampled) + 24 * n_sampled * len(ks)
+    job = f"K = {ks[-1]:,}" if len(ks) == 1 else f"{len(ks):,} values of K up to {ks[-1]:,}"
+    cost = f"{job} with {n_features:,} features would need about {format_bytes(need)} of memory"
+    if ks[-1] > MOST_CLUSTERS:
+        raise DataError(f"K is limited to {MOST_CLUSTERS:,}; {cost}.")
+    if n_features > MOST_FEATURES:
+        raise DataError(
+            f"Rows are limited to {MOST_FEATURES:,} features; {cost}. Check that {source.name} isn't transposed."
+        )
+    # No process of ours is smaller than the baseline, so a lower limit can only mean "keep no rows".
+    limit = max(runner.context.memory_limit, BASELINE)
+    allowed = f"the limit is {format_bytes(runner.context.memory_limit)}. Raise memory_limit"
+    if need > limit:
+        raise DataError(f"{cost}, but {allowed}, or ask for fewer clusters.")
+    if source.task_bytes > limit and not runner.remote and not source.in_memory:
+        raise DataError(
+            f"Reading one block of {source.name} takes {format_bytes(source.task_bytes)}, but {allowed}, "
+            "or store the data in smaller chunks."
+        )
+    return ks
+
+
+def usable(source: Source, moments: Moments, least: int, options: Options) -> None:
+    """Check what the scan found."""
+    name, n_skipped = source.name, source.n_rows - moments.n_valid
+    if n_skipped:
+        skipped = (
+            f"{n_skipped:,} of the {source.n_rows:,} rows of {name} are invalid ({causes(source, moments)})"
+        )
+        if options.missing == "error":
+            raise DataError(f'{skipped}. Mend them, or leave them out with missing="skip".')
+        if source.guessed_features and n_skipped > source.n_rows / 2:
+            raise DataError(f"{skipped}. Name the columns to use with features (--features).")
+        if not moments.n_valid:
+            raise DataError(f"There are no valid rows: {skipped}.")
+    if not moments.n_weighted:
+        raise DataError(f"Every valid row of {name} has a weight of zero. Some weights must be above zero.")
+    if least > moments.n_weighted:
+        kind = (
+            "valid rows" if moments.n_weighted == moments.n_valid else "valid rows with a weight above zero"
+        )
+        raise DataError(f"K = {least:,} is more than the {moments.n_weighted:,} {kind} in {name}.")
+    largest, widest = max(moments.high.max(), -moments.low.min()), (moments.high / 2 - moments.low / 2).max()
+    if largest > _LARGEST or not np.isfinite(moments.scatter).all():
+        raise DataError(
+            f"{name} holds a value of size {largest:.3g}, too large for its weighted square to be summed. "
+            "If it marks missing data, replace it with NaN; otherwise rescale the data."
+        )
+    if 0 < widest < _SMALLEST:
+        raise DataError(
+            f"The values of {name} differ by at most {2 * widest:.3g}, too little to square. Rescale them."
+        )
+
+
+def causes(source: Source, moments: Moments) -> str:
+    """The features that most often made a row invalid."""
+    names = source.schema.feature_names
+    worst = [j for j in np.argsort(-moments.missing, kind="stable") if moments.missing[j]]
+    if not worst:
+        return "zero vectors, which have no direction"
+    called = {j: f'"{names[j]}"' if names else f"feature {j}" for j in worst[:4]}
+    counts = [f"{name} in {moments.missing[j]:,.0f}" for j, name in called.items()]
+    more = f" and {len(worst) - 4:,} more features" if len(worst) > 4 else ""
+    zeros = "; the rest are zero vectors" if moments.missing.sum() < source.n_rows - moments.n_valid else ""
+    return f"missing or not finite: {', '.join(counts)}{more}{zeros}"

@@ -1,0 +1,90 @@
+"""What a run has worked out so far, saved after every pass and taken up again by a rerun."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any, Self, TypeVar
+
+from dkselect.errors import DataError
+from dkselect.lloyd import Fit
+from dkselect.options import Options
+from dkselect.passes import Dataset
+from dkselect.seeding import Scan, Summary
+from dkselect.stats import Moments, Sample
+from dkselect.storage import Checkpoint
+from dkselect.storage.records import Record
+
+T = TypeVar("T")
+
+_KINDS = {kind.__name__: kind for kind in (Fit, Moments, Sample, Scan, Summary)}
+
+
+class Journal:
+    """Named results. Without a `checkpoint` they are only passed through."""
+
+    def __init__(self, checkpoint: Checkpoint | None, data: Dataset, options: Options) -> None:
+        self._checkpoint, self._data = checkpoint, data
+        self._entries: dict[str, Any] = {}
+        record = checkpoint and checkpoint.load()
+        # The checkpoint itself knows files by their sizes and times. Other data has to be read to be known.
+        in_files = bool(data.source.locations) and isinstance(options.weights, str | None)
+        if record and not in_files:
+            data.reduce("Checking", len)
+            if data.checksum != record["checksum"]:
+                warnings.warn("The checkpoint was made for other data; starting afresh.", stacklevel=2)
+                record = None
+        if record:
+            data.passes, data.checksum = data.passes + record["passes"], record["checksum"]
+            self._entries = {name: _restore(name, record) for name in record["entries"]}
+        self.resumed = bool(record)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        # Such a run can't be resumed, and its checkpoint would only fail the next one too.
+        if self._checkpoint and isinstance(error, DataError):
+            self._checkpoint.clear()
+
+    def once(self, name: str, work: Callable[[], T], drop: str = "") -> T:
+        """The saved result of that name, or else that of `work`, which makes the entry `drop` needless."""
+        if name not in self._entries:
+            result = work()
+            self._entries.pop(drop, None)
+            self.put(name, result)
+        return self._entries[name]
+
+    def put(self, name: str, result: Any) -> None:
+        self._entries[name] = result
+        if self._checkpoint:
+            record = {
+                "passes": self._data.passes,
+                "checksum": self._data.checksum,
+                "entries": list(self._entries),
+            }
+            for entry in self._entries.items():
+                _flatten(*entry, record)
+            self._checkpoint.save(record)
+
+
+def _flatten(name: str, value: Any, record: Record) -> None:
+    if is_dataclass(value):
+        record[name] = {"kind": type(value).__name__}
+        for field in fields(value):
+            _flatten(f"{name}.{field.name}", getattr(value, field.name), record)
+    elif isinstance(value, list):
+        record[name] = {"length": len(value)}
+        for number, item in enumerate(value):
+            _flatten(f"{name}.{number}", item, record)
+    else:
+        record[name] = value
+
+
+def _restore(name: str, record: Record) -> Any:
+    value = record[name]
+    if not isinstance(value, dict):
+        return value
+    if "length" in value:
+        return [_restore(f"{name}.{number}", record) for number in range(value["length"])]
+    kind = _KINDS[value["kind"]]
+    return kind(*(_restore(f"{name}.{field.name}", record) for field in fields(kind)))
