@@ -53,6 +53,8 @@ def opened(
     data: Any, options: Options, expected: Schema | None = None, outputs: Iterable[Location] = ()
 ) -> Iterator[Input]:
     """Open `data`, refusing it if any of `outputs` overlaps it."""
+    if path_of(data) is not None and not (place := Location.of(data, options.storage_options)).is_local:
+        place.fs.invalidate_cache()  # fsspec would answer from what an earlier call listed.
     with Runner(options) as runner:
         source = open_source(data, options, runner.context, expected)
         for output in outputs:

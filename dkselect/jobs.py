@@ -79,7 +79,7 @@ class Job:
     @property
     def expected(self) -> Schema | None:
         """The features that the input must have, in the order of the starting centres."""
-        return self.earlier and self.earlier.schema
+        return None if self.earlier is None else self.earlier.schema
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -107,7 +107,7 @@ class Model(Result):
         label = replace(self._labeller, strict=settings.missing == "error")
         with Runner(settings) as runner:
             source = open_source(data, settings, runner.context, self.schema)
-            return source.predict(label, partial(runner.collect, "Labelling", task_bytes=source.task_bytes))
+            return source.predict(label, lambda parts: runner.collect("Labelling", parts, source.task_bytes))
 
     def write_labels(
         self,
@@ -224,7 +224,8 @@ def draft_labels(
 
 def store_models(models: Iterable[Model]) -> tuple[dict[str, Any], Record]:
     """The models of one run, as values for result.json and arrays."""
-    entries, arrays = {}, {}
+    entries = {}
+    arrays: Record = {}
     for model in models:
         mapping = model.mapping and asdict(model.mapping)
         entries[model.k] = {"n_iter": model.n_iter, "converged": model.converged, "mapping": mapping}

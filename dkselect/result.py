@@ -16,7 +16,7 @@ from dkselect.errors import DataError
 from dkselect.inputs import output_for
 from dkselect.storage import Location, files
 from dkselect.storage.identity import digest
-from dkselect.storage.output import RUN, Manifest, Output, claim, read_manifest, work_folder
+from dkselect.storage.output import RUN, Manifest, Output, backup_of, claim, read_manifest
 from dkselect.storage.records import Record, pack, plain, unpack
 
 _ARRAYS = "models.npz"
@@ -131,8 +131,7 @@ def draft_run(result: Result, output: Output) -> Manifest:
 
 
 def read_run(folder: Location) -> tuple[Manifest, Record]:
-    # While a run is being replaced, and if its replacement was killed, the earlier one waits in the second.
-    for place in (folder, work_folder(folder.resolved()) / "previous"):
+    for place in (folder, backup_of(folder)):
         if (manifest := read_manifest(place / RUN)) is not None:
             break
     else:

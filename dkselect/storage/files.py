@@ -3,14 +3,16 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from dkselect.errors import DataError, DkselectError, StorageError
 from dkselect.storage.location import Location, redact
 from dkselect.storage.retry import retrying
+
+T = TypeVar("T")
 
 DRAFT = ".draft-"
 
@@ -26,7 +28,13 @@ def read(file: Location) -> bytes | None:
 def write(file: Location, content: bytes, *, durable: bool = True) -> None:
     """Readers see the old content or the new, whenever the process dies."""
     if not file.is_local:
-        retrying(file.fs.pipe_file, file.path, content)
+        try:
+            retrying(file.fs.pipe_file, file.path, content)
+        except FileNotFoundError:
+            if file.fs.async_impl:  # An object store has no folders to make, and a bucket isn't ours to make.
+                raise DataError(f"{file.parent} can't be written: there is no such bucket.") from None
+            file.fs.makedirs(file.parent.path, exist_ok=True)
+            retrying(file.fs.pipe_file, file.path, content)
         return
     folder = os.path.dirname(file.path)
     os.makedirs(folder, exist_ok=True)
@@ -44,12 +52,15 @@ def write(file: Location, content: bytes, *, durable: bool = True) -> None:
         sync(folder)
 
 
-def copy(file: Location, to: Location) -> None:
-    """Within one store; an object store does it without the bytes leaving it."""
+def copy(file: Location, to: Location, scratch: Location) -> None:
+    """Within one store. The copy appears whole: until then a local one lies in the folder `scratch`."""
     if file.is_local:
-        os.makedirs(os.path.dirname(to.path), exist_ok=True)
-        shutil.copyfile(file.path, to.path)
-        sync(to.path)
+        draft = scratch / (DRAFT + secrets.token_hex(8))
+        shutil.copy(file.path, draft.path)
+        sync(draft.path)
+        os.makedirs(to.parent.path, exist_ok=True)
+        os.replace(draft.path, to.path)
+        sync(to.parent.path)
     else:
         retrying(file.fs.cp_file, file.path, to.path)
 
@@ -95,9 +106,11 @@ def sync(path: str) -> None:
 
 def names(folder: Location) -> list[str]:
     """What lies directly in `folder`: nothing if it is absent, and [""] if it is a file."""
-    fs, path = folder.fs, folder.path
-    fs.invalidate_cache()
     try:
+        if folder.is_local:
+            return [""] if os.path.isfile(folder.path) else sorted(os.listdir(folder.path))
+        fs, path = folder.fs, folder.path
+        fs.invalidate_cache()
         found = retrying(lambda: fs.ls(path, detail=False))
     except FileNotFoundError:
         return []
@@ -126,11 +139,13 @@ def _walk(path: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _walk(f"{path}/{child}", f"{name}/{child}" if name else child)
 
 
-def each(action: Callable[[str], object], items: Iterable[str]) -> None:
+def each(action: Callable[[Any], T], items: Collection[Any]) -> list[T]:
     """Do `action` for every item, many at a time, since each is mostly a wait for the store."""
+    if len(items) < 2:
+        return [action(item) for item in items]
     pool = ThreadPoolExecutor(16)
     try:
-        list(pool.map(action, items))
+        return list(pool.map(action, items))
     finally:
         pool.shutdown(cancel_futures=True)
 

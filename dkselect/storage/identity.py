@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
@@ -24,19 +25,22 @@ def identify(places: Sequence[Location]) -> str | None:
 
     None if there is nothing to list or the store tells no versions, since sizes alone prove nothing.
     """
+    parts = files.each(_identify, places)
+    return digest(parts) if parts and None not in parts else None
+
+
+def _identify(place: Location) -> str | None:
+    if "http://" in place.url or "https://" in place.url:  # To list one is to scrape pages for links.
+        return None
+    with files.explained(place, "listed"):
+        found = files.listing(place)
     objects = []
-    for place in places:
-        if place.url.startswith(("http://", "https://")):  # Listing one means scraping pages for links.
+    for name, info in sorted(found.items()):
+        version = next((info[key] for key in _VERSIONS if info.get(key) is not None), None)
+        if version is None:
             return None
-        with files.explained(place, "listed"):
-            found = files.listing(place)
-        prefix = str(place.resolved())
-        for name, info in sorted(found.items()):
-            version = next((info[key] for key in _VERSIONS if info.get(key) is not None), None)
-            if version is None:
-                return None
-            objects.append((prefix, name, info["size"], str(version)))
-    return digest(objects) if objects else None
+        objects.append((name, info["size"], str(version)))
+    return digest([str(place.resolved()), objects]) if objects else None
 
 
 def relation(place: Location, other: Location) -> str | None:
@@ -71,10 +75,13 @@ def _names(place: Location) -> set[PurePosixPath]:
 
 def _matches(output: Location, pattern: Location) -> bool:
     """Whether the next run would take the output, or a file in it, for input."""
+    if "*" not in pattern.url:
+        return False
+    from fsspec.utils import glob_translate
+
     return any(
-        path.match(str(glob))
+        re.match(glob_translate(str(glob)), str(path))
         for glob in _names(pattern)
-        if "*" in str(glob)
         for name in _names(output)
-        for path in (name, *name.parents)
+        for path in (name / "part-00000.parquet", name, *name.parents)
     )

@@ -6,7 +6,7 @@ store allows it, else file by file behind a marker that no reader accepts.
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ RUN, DATASET = "result.json", "_dkselect.json"
 
 Manifest = dict[str, Any]
 
-_WORK = ".dkselect"
+_WORK, _PREVIOUS = ".dkselect", "previous"
 # Parquet readers take whichever files they find, so only a file that they choke on can stop them.
 _UNFINISHED = "0-UNFINISHED.parquet"
 _ZARR_METADATA = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
@@ -32,10 +32,10 @@ class Output:
 
     def __init__(self, place: Location, manifest_name: str) -> None:
         self.place = place.resolved()
-        self.work = work_folder(self.place)
+        self.work = _work_folder(self.place)
         self._manifest_name = manifest_name
         self._lease = Lease(self.work, place)
-        self._previous = self.work / "previous"
+        self._previous = self.work / _PREVIOUS
         self._journal = self.work / "publishing.json"
         # A name of its own keeps out whatever the workers of a killed job still write.
         self.draft = self.work / f"draft-{self._lease.token}"
@@ -62,7 +62,7 @@ class Output:
         with files.explained(self.place, "written"):
             sizes = _sizes(self.draft)
             if self.draft.is_local:
-                paths = {str(self.draft / name) for name in sizes}
+                paths = {(self.draft / name).path for name in sizes}
                 files.each(files.sync, paths | {os.path.dirname(path) for path in paths})
             manifest = {
                 "format": FORMAT,
@@ -76,19 +76,27 @@ class Output:
 
             self._lease.check()
             self._check_ours()
-            new, old = [*sizes, self._manifest_name], self._owned(self.place)
-            present = files.listing(self.place)
-            others = present.keys() - set(old)
-            if clashes := others.intersection(new):
-                raise DataError(f"{self.place / min(clashes)} is in the way, and dkselect didn't write it.")
-            if not others and self._can_rename():
-                self._rename()
-            else:
-                self._copy(new, [name for name in old if name in present])
+            self._replace([*sizes, self._manifest_name])
 
-    def _can_rename(self) -> bool:
-        """Not the working directory: the shell that started us would be left in a deleted folder."""
-        return self.place.is_local and self.place.path not in (os.getcwd(), self.work.parent.path)
+    def _replace(self, new: list[str]) -> None:
+        manifest = read_manifest(self.place / self._manifest_name)
+        present = files.listing(self.place).keys()
+        old = present & ({*manifest["files"], self._manifest_name} if manifest else set())
+        if clashes := (present - old).intersection(new):
+            raise DataError(f"{self.place / min(clashes)} is in the way, and dkselect didn't write it.")
+        # A rename would take others' files away, or leave the shell that started us in a deleted folder.
+        if (
+            self.place.is_local
+            and self.place.path not in (os.getcwd(), self.work.parent.path)
+            and present == old
+            and {name.partition("/")[0] for name in old}.issuperset(files.names(self.place))
+        ):
+            self._rename()
+        else:
+            for group in _in_order(old):
+                self._copy(group, self.place, self._previous)
+            files.write(self._journal, json.dumps([*old, *new]).encode())
+            self._exchange(old, new, self.draft)
 
     def _rename(self) -> None:
         if os.path.exists(self.place.path):
@@ -97,55 +105,65 @@ class Output:
         os.rename(self.draft.path, self.place.path)
         files.sync(self.place.parent.path)
 
-    def _copy(self, new: list[str], old: list[str]) -> None:
-        _copy_in_order(old, self.place, self._previous)
-        files.write(self._journal, json.dumps([*old, *new]).encode())
-        self._exchange(old, new, self.draft)
-
-    def _exchange(self, remove: list[str], add: list[str], source: Location) -> None:
-        files.write(self.place / _UNFINISHED, b"dkselect has not finished writing this folder.\n")
-        for group in reversed(_in_order(remove)):
-            files.each(lambda name: files.remove(self.place / name), group)
-        for folder in {(self.place / name).parent for name in remove}:
+    def _exchange(self, going: Collection[str], coming: Collection[str], source: Location) -> None:
+        """Take the files `going` out of the output, and copy the files `coming` into it from `source`."""
+        *parts, manifest = _in_order(going)
+        self._remove(manifest)
+        if any(name.endswith(".parquet") for name in (*going, *coming)):
+            files.write(self.place / _UNFINISHED, b"dkselect has not finished writing this folder.\n")
+        for group in reversed(parts):
+            self._remove(group)
+        for folder in {(self.place / name).parent for name in going}:
             files.prune(folder, self.place)
-        _copy_in_order(add, source, self.place)
-        files.remove(self.place / _UNFINISHED)
+        *parts, manifest = _in_order(coming)
+        for group in parts:
+            self._copy(group, source, self.place)
+        self._remove([name for name in files.names(self.place) if name.startswith(_UNFINISHED)])
+        self._copy(manifest, source, self.place)
         files.remove(self._journal)
+
+    def _copy(self, names: list[str], source: Location, target: Location) -> None:
+        files.each(lambda name: files.copy(source / name, target / name, self.work), names)
+
+    def _remove(self, names: list[str]) -> None:
+        files.each(lambda name: files.remove(self.place / name), names)
 
     def _tidy(self) -> None:
         """Undo a publication that was cut short, then drop all scratch. A checkpoint stays."""
-        if (journal := files.read(self._journal)) is not None:
-            self._exchange(_inside(json.loads(journal)), self._owned(self._previous), self._previous)
-        elif (
-            self.place.is_local
-            and os.path.exists(self._previous.path)
-            and not os.path.exists(self.place.path)
-        ):
-            os.rename(self._previous.path, self.place.path)
-        # The manifest goes first, so that half a backup never passes for a whole one.
-        files.remove(self._previous / self._manifest_name)
-        for name in files.names(self.work):
-            if name == "previous" or name.startswith("draft-"):
+        if _PREVIOUS in (scratch := files.names(self.work)) or self._journal.name in scratch:
+            backup = files.listing(self._previous).keys()
+            if (journal := files.read(self._journal)) is not None:
+                self._exchange(_inside(json.loads(journal)), backup, self._previous)
+            elif self.place.is_local and backup & {RUN, DATASET} and not os.path.exists(self.place.path):
+                os.rename(self._previous.path, self.place.path)
+            # The manifest goes first, so that half a backup never passes for a whole one.
+            for name in backup & {RUN, DATASET}:
+                files.remove(self._previous / name)
+        for name in scratch:
+            if name == _PREVIOUS or name.startswith("draft-"):
                 files.remove_tree(self.work / name)
             elif files.DRAFT in name:
                 files.remove(self.work / name)
 
-    def _owned(self, folder: Location) -> list[str]:
-        manifest = read_manifest(folder / self._manifest_name)
-        return [] if manifest is None else [*_inside(manifest["files"]), self._manifest_name]
-
     def _check_ours(self) -> None:
         if read_manifest(self.place / self._manifest_name) is not None:
             return
-        for name in files.names(self.place):
-            ours = name.endswith(_WORK) or name.startswith(checkpoint.NAME)
+        names = files.names(self.place)
+        for name in names:
+            if name.endswith(_WORK) or name.startswith(checkpoint.NAME):
+                continue
             # Labels and checkpoints may be kept inside a run's folder, and are written before it.
-            if not ours and not (name and self._manifest_name == RUN and _holds_ours(self.place / name)):
-                kind = "a run" if self._manifest_name == RUN else "labels or a store"
-                raise DataError(
-                    f"{self.place} exists and is not {kind} that dkselect wrote, so it is never replaced. "
-                    "Choose another path."
-                )
+            if (
+                name
+                and self._manifest_name == RUN
+                and (f".{name}{_WORK}" in names or _is_ours(self.place / name))
+            ):
+                continue
+            kind = "a run" if self._manifest_name == RUN else "labels or a store"
+            raise DataError(
+                f"{self.place} exists and is not {kind} that dkselect wrote, so it is never replaced. "
+                "Choose another path."
+            )
 
 
 @contextmanager
@@ -171,7 +189,7 @@ def claim(place: Location, manifest_name: str) -> Iterator[Output]:
         files.prune(output.work, found)
 
 
-def work_folder(place: Location) -> Location:
+def _work_folder(place: Location) -> Location:
     """Beside `place`, out of its readers' sight; inside it only if it is a bucket or a mounted volume."""
     if place.is_local:
         rooted = os.path.isdir(place.path) and (
@@ -180,6 +198,11 @@ def work_folder(place: Location) -> Location:
     else:
         rooted = "/" not in place.url.rpartition("://")[2]
     return place / _WORK if rooted else place.parent / f".{place.name}{_WORK}"
+
+
+def backup_of(place: Location) -> Location:
+    """Where an output waits while it is being replaced, and after a kill at that moment."""
+    return _work_folder(place.resolved()) / _PREVIOUS
 
 
 def read_manifest(file: Location) -> Manifest | None:
@@ -201,7 +224,7 @@ def read_manifest(file: Location) -> Manifest | None:
     return manifest if isinstance(manifest.get("files"), dict) else None
 
 
-def _holds_ours(folder: Location) -> bool:
+def _is_ours(folder: Location) -> bool:
     names = files.names(folder)
     return DATASET in names or all(name.startswith(checkpoint.NAME) for name in names)
 
@@ -211,20 +234,15 @@ def _sizes(folder: Location) -> dict[str, int]:
         return {name: info["size"] for name, info in sorted(files.listing(folder).items())}
 
 
-def _inside(names: Any) -> list[str]:
-    """A manifest is only a file, and must not be able to point a deletion out of its folder."""
+def _inside(names: list[str]) -> list[str]:
+    """A journal is only a file, and must not be able to point a deletion out of its folder."""
     return [name for name in names if not {"", ".."} & set(name.replace("\\", "/").split("/"))]
 
 
-def _in_order(names: list[str]) -> list[list[str]]:
+def _in_order(names: Collection[str]) -> list[list[str]]:
     """Data, then the metadata that makes zarr arrays of it, then that of their group, then the manifest."""
     groups: list[list[str]] = [[], [], [], []]
     for name in names:
         metadata = name.rpartition("/")[2] in _ZARR_METADATA
         groups[3 if name in (RUN, DATASET) else 0 if not metadata else 1 if "/" in name else 2].append(name)
     return groups
-
-
-def _copy_in_order(names: list[str], source: Location, target: Location) -> None:
-    for group in _in_order(names):
-        files.each(lambda name: files.copy(source / name, target / name), group)

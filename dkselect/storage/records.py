@@ -4,6 +4,7 @@ import io
 import json
 import math
 import zipfile
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,37 +12,32 @@ import numpy as np
 
 Record = dict[str, Any]
 
-_VALUES = "values.json"
+# A zip file's own directory has no checksum, so one flipped bit there could hide a member.
+_INDEX = "index.json"
 
 
 def pack(record: Mapping[str, Any]) -> bytes:
+    values = {name: value for name, value in record.items() if not isinstance(value, np.ndarray)}
+    index = {"arrays": [name for name in record if name not in values], "values": values}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        values = {name: value for name, value in record.items() if not isinstance(value, np.ndarray)}
-        if values:
-            archive.writestr(zipfile.ZipInfo(_VALUES), json.dumps(values, default=np.generic.item))
-        for name, array in record.items():
-            if name not in values:
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, default=np.generic.item))
+        for name in index["arrays"]:
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, record[name], allow_pickle=False)
     return buffer.getvalue()
 
 
 def unpack(content: bytes) -> Record:
     """Raises ValueError if `content` is damaged."""
-    record: Record = {}
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            for name in archive.namelist():
-                member = archive.read(name)  # Reading it whole verifies its CRC.
-                if name == _VALUES:
-                    record.update(json.loads(member))
-                else:
-                    array = np.lib.format.read_array(io.BytesIO(member), allow_pickle=False)
-                    record[name.removesuffix(".npy")] = array
-    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
+            index = json.loads(archive.read(_INDEX))
+            # Reading a member whole verifies its CRC.
+            members = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in index["arrays"])
+            return index["values"] | {name: np.load(member, allow_pickle=False) for name, member in members}
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError) as error:
         raise ValueError(str(error)) from error
-    return record
 
 
 def plain(value: Any) -> Any:
