@@ -7,9 +7,13 @@ from dkselect.criteria.evidence import Floats
 
 PHAM_THRESHOLD = 0.85
 # Evenly spread data bends by a factor of up to 2.2 (a square, at K = 4), so an elbow must bend more.
-ELBOW_FACTOR = 2.5
-# A step that gains under 2% is part of the tail, however flat the curve is after it.
-ELBOW_MARGIN = 0.02
+ELBOW_FACTOR = 2.3
+# A smaller excess is within the play of the fits, however flat the curve is after it.
+ELBOW_MARGIN = 0.002
+# An SSE below this share of the total is rounding.
+ZERO = 1e-24
+# Centres compared with all the others at a time, so that no K x K matrix exists.
+_BATCH = 256
 
 
 def pham(ks: ArrayLike, sse: Floats, previous_sse: Floats, n_features: int) -> Floats:
@@ -21,25 +25,29 @@ def pham(ks: ArrayLike, sse: Floats, previous_sse: Floats, n_features: int) -> F
     return np.divide(sse, alpha * previous_sse, out=np.ones(len(ks)), where=defined)
 
 
-def bends(ks: ArrayLike, sse: ArrayLike) -> Floats:
-    """How much more log SSE falls into each K than it does afterwards; NaN at both ends.
+def falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
+    """Along `ks`, the fall of log SSE into each K, and the fall after it; NaN at both ends.
 
-    Steps are compared per unit of log K, in which data without clusters falls at a steady rate. Of the later
-    steps only the steepest counts, so a longer flat tail changes nothing.
+    The second is scaled to the same step in log K, in which data without clusters falls at a steady rate.
+    It is taken from the steepest later step, so a longer flat tail changes nothing.
     """
     ks, sse = np.asarray(ks, float), np.asarray(sse, float)
-    scores = np.full(len(ks), np.nan)
-    if len(ks) < 3:
-        return scores
-    widths = np.diff(np.log(ks))
-    steepest = np.maximum.accumulate((-np.diff(sse) / np.diff(ks))[::-1])[::-1]
-    next_sse = np.maximum(sse[:-1] - np.maximum(steepest, 0) * np.diff(ks), 0)
-    # The floor keeps the logarithms finite where the SSE reaches zero.
-    floor = max(sse[0] * np.finfo(float).eps, np.finfo(float).tiny)
-    level, next_level = np.log(np.maximum(sse, floor)), np.log(np.maximum(next_sse, floor))
-    before, after = -np.diff(level)[:-1], (level[:-1] - next_level)[1:]
-    scores[1:-1] = before - ELBOW_FACTOR * after * widths[:-1] / widths[1:]
-    return scores
+    before, after = np.full((2, len(ks)), np.nan)
+    if len(ks) > 2:
+        steps, widths = np.diff(ks), np.diff(np.log(ks))
+        steepest = np.maximum.accumulate(np.maximum(-np.diff(sse) / steps, 0)[::-1])[::-1]
+        # The floor keeps the logarithms finite where the SSE reaches zero.
+        floor = max(sse[0] * ZERO, np.finfo(float).tiny)
+        level, onward = np.log(np.maximum(sse, floor)), np.log(np.maximum(sse[:-1] - steepest * steps, floor))
+        before[1:-1] = -np.diff(level)[:-1]
+        after[1:-1] = (level[:-1] - onward)[1:] * widths[:-1] / widths[1:]
+    return before, after
+
+
+def bends(ks: ArrayLike, sse: ArrayLike) -> Floats:
+    """By how much the fall into each K exceeds `ELBOW_FACTOR` times the fall after it."""
+    before, after = falls(ks, sse)
+    return before - ELBOW_FACTOR * after
 
 
 def elbow(ks: ArrayLike, sse: ArrayLike) -> int | None:
@@ -76,15 +84,12 @@ def davies_bouldin(centers: Floats, sizes: Floats, cluster_sse: Floats) -> float
     filled = sizes > 0
     if filled.sum() < 2:
         return np.nan
-    radii = np.sqrt(cluster_sse[filled] / sizes[filled])
-    distances = np.sqrt(squared_distances(centers[filled]))
-    ratios = np.divide(radii[:, None] + radii, distances, out=np.zeros_like(distances), where=distances > 0)
-    return float(ratios.max(axis=1).mean())
-
-
-def squared_distances(centers: Floats) -> Floats:
-    """(K, K) between the rows of `centers`, zero on the diagonal."""
-    centered = centers - centers.mean(axis=0)
-    gram = centered @ centered.T
-    norms = gram.diagonal()
-    return np.maximum(norms[:, None] + norms - 2 * gram, 0)
+    radii, centers = np.sqrt(cluster_sse[filled] / sizes[filled]), centers[filled] - centers[filled][0]
+    norms, worst = np.einsum("ij,ij->i", centers, centers), 0.0
+    for start in range(0, len(centers), _BATCH):
+        batch = slice(start, start + _BATCH)
+        squares = norms[batch, None] + norms - 2 * centers[batch] @ centers.T
+        np.fill_diagonal(squares[:, batch], np.inf)
+        squares[squares <= 0] = np.inf
+        worst += ((radii[batch, None] + radii) / np.sqrt(squares)).max(axis=1).sum()
+    return worst / len(centers)

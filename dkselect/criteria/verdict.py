@@ -1,29 +1,119 @@
-"""From every criterion's scores to one K, a status and a reason."""
+"""From the evidence to every criterion's scores, and from those to one K, a status and a reason."""
 
 import numpy as np
 
-from dkselect.criteria import curve
-from dkselect.criteria.evidence import Evidence, Verdict
+from dkselect.criteria import auto, curve, sampled
+from dkselect.criteria.auto import Choice
+from dkselect.criteria.evidence import Evidence, Floats, Verdict
+from dkselect.criteria.halves import prepare
+from dkselect.criteria.valleys import survey
+from dkselect.kernels import Points
+
+_LOWEST_WINS = ("pham", "davies_bouldin", "bic")
+# The fits that look past the range have at most this many times its largest K.
+_LOOKAHEAD = 4
 
 
 def judge(evidence: Evidence, criterion: str) -> Verdict:
-    ks, sse, n_features = evidence.ks, evidence.sse, evidence.sample.shape[1]
-    fits = list(zip(evidence.centers, evidence.sizes, evidence.cluster_sse, strict=True))
-    scores = {
+    """Score every K by every criterion ("gap" only if it is `criterion`), and choose by `criterion`."""
+    ks, rng = evidence.ks, np.random.default_rng(evidence.seed)
+    rows, weights = evidence.sample, evidence.sample_weights
+    if weights is not None:
+        rows, weights = (rows[weights > 0], weights[weights > 0]) if weights.any() else (rows, None)
+
+    silhouettes, by_valleys = _study_sample(evidence, rows, weights, rng)
+    scores = {**_exact_scores(evidence), "silhouette": silhouettes}
+    rankings = {name: _ranking(evidence, name, values) for name, values in scores.items()}
+    if criterion == "gap":
+        scores["gap"], errors = sampled.gap(rows, weights, ks, evidence.spherical, rng)
+        rankings["gap"] = list(filter(None, [sampled.gap_pick(ks, scores["gap"], errors)]))
+    pham_ks = tuple(sorted(rankings["pham"]))
+    if by_valleys.status == "ambiguous" and len(by_valleys.candidates) == 1:
+        runner_up = next((k for k in rankings["silhouette"] if k not in by_valleys.candidates), 1)
+        by_valleys = by_valleys._replace(candidates=(*by_valleys.candidates, runner_up))
+    rankings = {"auto": list(by_valleys.candidates), **rankings}
+
+    picks = {name: ranking[0] if ranking else None for name, ranking in rankings.items()}
+    if (exact := ks[evidence.sse <= evidence.total_sse * curve.ZERO]).size:
+        choice = _exact_fit(int(exact[0]), evidence.n_rows, by_valleys)
+        picks = dict.fromkeys(picks, choice.candidates[0])
+    else:
+        choice = by_valleys if criterion == "auto" else _checked(criterion, rankings[criterion], by_valleys)
+    candidates, status, reason = choice
+    return Verdict(criterion, candidates[0], status, reason, candidates, picks, scores, pham_ks, len(rows))
+
+
+def _exact_scores(evidence: Evidence) -> dict[str, Floats]:
+    ks, sse, n_rows, n_features = evidence.ks, evidence.sse, evidence.n_rows, evidence.sample.shape[1]
+    known_ks, known_sse = _known_curve(evidence)
+    clusters = zip(evidence.centers, evidence.sizes, evidence.cluster_sse, strict=True)
+    totals = zip(evidence.sizes, sse, strict=True)
+    return {
         "pham": curve.pham(ks, sse, evidence.previous_sse, n_features),
-        "elbow": curve.bends(ks, sse),
-        "calinski_harabasz": curve.calinski_harabasz(ks, sse, evidence.total_sse, evidence.n_rows),
-        "davies_bouldin": np.array([curve.davies_bouldin(*fit) for fit in fits]),
-        "bic": np.array([curve.bic(s, e.sum(), evidence.n_rows, n_features) for _, s, e in fits]),
+        "elbow": curve.bends(known_ks, known_sse)[np.searchsorted(known_ks, ks)],
+        "calinski_harabasz": curve.calinski_harabasz(ks, sse, evidence.total_sse, n_rows),
+        "davies_bouldin": np.array([curve.davies_bouldin(*model) for model in clusters]),
+        "bic": np.array([curve.bic(*model, n_rows, n_features) for model in totals]),
     }
-    picks: dict[str, int | None] = {}
-    for name, values in scores.items():
-        sign = -1 if name in ("elbow", "calinski_harabasz") else 1
-        picks[name] = None if np.isnan(values).all() else int(ks[np.nanargmin(sign * values)])
-    pham_ks = tuple(int(k) for k in ks[scores["pham"] < curve.PHAM_THRESHOLD]) or (1,)
-    picks["pham"] = 1 if pham_ks == (1,) else picks["pham"]
-    picks["auto"] = picks["elbow"] = curve.elbow(ks, sse)
-    k = int(ks[sse == 0][0]) if (sse == 0).any() else picks.get(criterion) or 1
-    status = "no_structure" if k == 1 else "ambiguous"
-    reason = f"The {criterion} criterion favours K = {k}."
-    return Verdict(criterion, k, status, reason, (k,), picks, scores, pham_ks, len(evidence.sample))
+
+
+def _known_curve(evidence: Evidence) -> tuple[Floats, Floats]:
+    """K and SSE of the models asked for, of K = 1, and of those fitted only for f(K)."""
+    ks = np.concatenate([evidence.ks, [1], evidence.ks - 1])
+    sse = np.concatenate([evidence.sse, [evidence.total_sse], evidence.previous_sse])
+    ks, firsts = np.unique(ks[~np.isnan(sse)], return_index=True)
+    return ks, sse[~np.isnan(sse)][firsts]
+
+
+def _study_sample(
+    evidence: Evidence, rows: Floats, weights: Floats | None, rng: np.random.Generator
+) -> tuple[Floats, Choice]:
+    """The silhouettes along `ks` and the choice of "auto", which share the distances to the centres."""
+    most = _LOOKAHEAD * int(evidence.ks[-1])
+    sample, unrounded = prepare(rows, weights, rng)
+    points = Points(sample.rows[:, : rows.shape[1]], sample.weights, most, evidence.spherical)
+    given = Points(rows, weights, most) if unrounded else None
+    silhouettes, surveys = [], []
+    for centers in evidence.centers:
+        fit = points.lloyd(centers, tol=0.0, max_steps=0)
+        distances = given.lloyd(centers, tol=0.0, max_steps=0).distances if given else fit.distances
+        silhouettes.append(sampled.silhouette(distances, weights) if len(centers) > 1 else np.nan)
+        surveys.append(survey(sample, fit))
+
+    known_ks, known_sse = _known_curve(evidence)
+    before, after = curve.falls(known_ks, known_sse)
+    sharpness = dict(zip(known_ks.tolist(), before / np.maximum(after, curve.ZERO), strict=True))
+    beyond = auto.doublings(sample, points, fit, most)
+    return np.array(silhouettes), auto.choose(surveys, sharpness, beyond, sample.weights.sum())
+
+
+def _ranking(evidence: Evidence, name: str, scores: Floats) -> list[int]:
+    """The K that a criterion accepts, best first."""
+    accepted = ~np.isnan(scores)
+    if name == "elbow":
+        accepted = scores > curve.ELBOW_MARGIN
+    elif name == "pham":
+        accepted = scores < curve.PHAM_THRESHOLD
+    order = np.argsort(scores if name in _LOWEST_WINS else -scores, kind="stable")
+    return evidence.ks[order[accepted[order]]].tolist() or ([1] if name == "pham" else [])
+
+
+def _exact_fit(k: int, n_rows: int, by_valleys: Choice) -> Choice:
+    if k == 1:
+        return Choice((1,), "no_structure", "All rows are the same, so there is nothing to partition.")
+    if 2 * k <= n_rows:
+        return Choice((k,), "clear", f"The rows take only {k} distinct values, which K = {k} fits exactly.")
+    reason = f"K = {k} fits the {n_rows} rows exactly, but only by giving rows clusters of their own."
+    return Choice(tuple(dict.fromkeys((k, *by_valleys.candidates))), "ambiguous", reason)
+
+
+def _checked(criterion: str, ranking: list[int], by_valleys: Choice) -> Choice:
+    """A classical criterion's K, with a status from the valley test, as none of them has one of its own."""
+    k = ranking[0] if ranking else 1
+    pick = f'The "{criterion}" criterion ' + (f"picks K = {k}" if ranking else "has no answer, so K = 1")
+    finding = by_valleys.reason[0].lower() + by_valleys.reason[1:]
+    if k == by_valleys.candidates[0]:
+        return by_valleys._replace(reason=f"{pick}, as does the valley test: {finding}")
+    status = "range_too_small" if by_valleys.status == "range_too_small" else "ambiguous"
+    candidates = tuple(dict.fromkeys((k, *by_valleys.candidates, *ranking[:3])))
+    return Choice(candidates, status, f"{pick}, but the valley test disagrees: {finding}")
