@@ -1,0 +1,138 @@
+"""Matrices and cubes: zarr, .npy, NumPy, Dask and xarray.
+
+An input is opened as a `Bundle` of variables; `layout` says which hold the features and along which
+dimensions the rows lie; `source` cuts that grid into boxes; and `reader` turns a box into a block of rows.
+A matrix is the cube whose grid has one dimension.
+"""
+
+import math
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dkselect.errors import DataError
+from dkselect.options import Options
+from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, variable_of
+from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of, unknown
+from dkselect.sources.arrays.npy import NpyFile
+from dkselect.sources.arrays.reader import Field
+from dkselect.sources.arrays.source import ArraySource
+from dkselect.sources.arrays.stored import Memory
+from dkselect.sources.base import Context, Schema
+from dkselect.storage import Location, files, retrying
+
+__all__ = ["ArraySource", "open_array"]
+
+
+def open_array(data: Any, options: Options, context: Context, expected: Schema | None) -> ArraySource:
+    bundle = _bundle(data, "the array", options, context)
+    for option in ("sep", "decimal", "encoding", "skip_rows"):
+        if getattr(options, option) is not None:
+            raise DataError(f"{option} applies to CSV files, but {bundle.title} is an array. Leave it out.")
+    layout = arrange(bundle, options, expected)
+    variables, notes = list(layout.variables), []
+    if len(variables) > 1 and options.features is None and expected is None:
+        notes.append(f"Features: the variables {', '.join(layout.schema.features or ())}.")
+
+    asked, weights = options.weights, None
+    if asked is None and expected is None and (asked := variables[0].attrs.get(CONVERTED, {}).get("weights")):
+        notes.append(f'Rows are weighted by "{asked}", which the store was converted with.')
+    if asked is not None:
+        variables.append(_weights(asked, bundle, layout, options, context))
+        weights = _weights_field(variables[-1], layout)
+
+    _settle_absent_chunks(variables, len(layout.sizes) > 1, options.absent_chunks)
+    if nodata := sorted({value for variable in layout.variables for value in variable.packing.nodata}):
+        notes.append(f"{' and '.join(map(str, nodata))} in {bundle.title} is declared to mean nodata.")
+    graph = {key: task for variable in variables for key, task in variable.graph.items()}
+    source = ArraySource(bundle, layout, weights, graph, context)
+    source.locations = (
+        *bundle.locations,
+        *(variable.location for variable in variables if variable.location),
+    )
+    source.notes += tuple(notes)
+    source.weights_name = None if weights is None else variables[-1].name or "weights"
+    return source
+
+
+def _bundle(data: Any, title: str, options: Options, context: Context) -> Bundle:
+    if isinstance(data, str | os.PathLike):
+        location = Location.of(data, options.storage_options)
+        with files.explained(location, "read"):
+            return _bundle_at(location)
+    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    if "xarray" in libraries:
+        from dkselect.sources.arrays.xarrays import XarrayBundle
+
+        return XarrayBundle(data, context)
+    if "zarr" in libraries:
+        from dkselect.sources.arrays import zarrs
+
+        return zarrs.open_object(data)
+    return Bundle(title, variable_of(data, title, context))
+
+
+def _bundle_at(location: Location) -> Bundle:
+    if not str(location).lower().endswith(".npy"):
+        from dkselect.sources.arrays import zarrs
+
+        return zarrs.open_path(location)
+    try:
+        return Bundle(
+            str(location), Variable(None, str(location), retrying(NpyFile, location), location=location)
+        )
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise DataError(f"{location} does not exist, or is not a file. Check the path.") from None
+
+
+def _weights(asked: Any, bundle: Bundle, layout: Layout, options: Options, context: Context) -> Variable:
+    """By the name of a variable beside the data, else as an array or the path of one."""
+    if isinstance(asked, str):
+        if (variable := bundle.get(asked)) is not None:
+            return variable
+        if "://" not in asked and not os.path.exists(asked):
+            raise DataError(f"For weights, {unknown(bundle.title, 'variable', [asked], bundle.listing())}")
+    found = _bundle(asked, "weights", options, context)
+    if found.lone is None:
+        raise DataError(f"weights must be one array, but {found.title} is a group of them. Name one.")
+    for dim in layout.sizes.keys() & (found.lone.dims or ()):
+        theirs, ours = found.ticks(dim), bundle.ticks(dim)
+        if theirs is not None and ours is not None and not np.array_equal(theirs, ours):
+            raise DataError(
+                f'weights and {bundle.title} differ in their coordinate "{dim}". Align them first.'
+            )
+    return replace(found.lone, title="weights")
+
+
+def _weights_field(variable: Variable, layout: Layout) -> Field:
+    shape, stored = tuple(layout.sizes.values()), variable.stored
+    if variable.dims is not None and layout.sizes.keys() >= set(variable.dims):
+        return field_of(variable, layout.sizes, None, ())
+    if isinstance(stored, Memory) and stored.shape == (math.prod(shape),):
+        stored = Memory(stored.array.reshape(shape))
+    if stored.shape != shape or (variable.dims is not None and layout.variables[0].dims is not None):
+        raise DataError(
+            f"{variable.title} is {describe(variable.dims, stored.shape)}, but the rows lie along "
+            f"{describe(list(layout.sizes), shape)}. Give one weight per row."
+        )
+    return Field(stored, tuple(range(len(shape))), variable.packing)
+
+
+def _settle_absent_chunks(variables: list[Variable], is_cube: bool, policy: str) -> None:
+    """Tell each zarr array what its absent chunks hold."""
+    zarrs = [variable for variable in variables if variable.stored.fill is not None]
+    if not zarrs and policy != "error":
+        raise DataError(
+            f"absent_chunks applies to zarr stores, which {variables[0].title} is not. Leave it out."
+        )
+    for variable in zarrs:
+        fill = variable.stored.fill
+        assert fill is not None
+        meaning = np.empty(())
+        variable.packing.unpack(fill, meaning)
+        if policy == "fill" or (is_cube and np.isnan(meaning)):
+            variable.stored.absent = fill
+        elif policy == "skip":
+            variable.stored.absent = np.array(np.nan)

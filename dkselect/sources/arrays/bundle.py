@@ -1,0 +1,120 @@
+"""An array input as named variables, whatever it came from."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.sources.arrays.grid import Cuts, Grid
+from dkselect.sources.arrays.packing import PLAIN, Packing
+from dkselect.sources.arrays.stored import (
+    Memory,
+    Sliced,
+    Stored,
+    Supplied,
+    check_dtype,
+    numeric,
+    refuse_sparse,
+)
+from dkselect.sources.base import Context
+from dkselect.storage import Location
+
+Graph = dict[Any, Any]
+
+CONVERTED = "dkselect"
+"""The attribute under which a converted store describes its source."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """name: in its group or dataset, if it is in one. title: for messages. graph: gives what `stored` needs."""
+
+    name: str | None
+    title: str
+    stored: Stored
+    dims: tuple[str, ...] | None = None
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
+    packing: Packing = PLAIN
+    graph: Graph = field(default_factory=dict)
+    location: Location | None = None
+
+
+class Bundle:
+    """An array with no neighbours; subclasses have some.
+
+    lone: the array that was pointed at, or None if the input is a whole group or dataset.
+    """
+
+    attrs: Mapping[Any, Any] = {}
+    locations: tuple[Location, ...] = ()
+    is_xarray = False
+
+    def __init__(self, title: str, lone: Variable | None) -> None:
+        self.title, self.lone = title, lone
+
+    def listing(self) -> dict[str, tuple[tuple[str, ...] | None, tuple[int, ...]]]:
+        """The dimensions and shape of each numeric variable that is neither a coordinate nor a scalar."""
+        return {}
+
+    def get(self, name: str) -> Variable | None:
+        return None
+
+    def ticks(self, dim: str) -> NDArray[Any] | None:
+        """The coordinate along `dim`, if there is one and it isn't a time."""
+        return None
+
+    def coords(self, variables: Sequence[Variable], sizes: Mapping[str, int], *, decoded: bool) -> Any:
+        """The coordinates and CRS of `variables` that lie along the dimensions `sizes`.
+
+        An xarray Dataset, or None if there are none. Unless `decoded`, they may be left as they are stored.
+        """
+        return None
+
+
+def variable_of(data: Any, title: str, context: Context) -> Variable:
+    """For a NumPy or Dask array, nested lists, or whatever else acts as an array."""
+    if hasattr(data, "__dask_graph__") and hasattr(data, "numblocks"):
+        return _from_dask(data, title, context)
+    if hasattr(data, "chunks") and hasattr(data, "dtype"):
+        check_dtype(data.dtype, title)
+        return Variable(None, title, Sliced(data, data.chunks))
+    return Variable(None, title, Memory(numeric(data, title)))
+
+
+def _from_dask(array: Any, title: str, context: Context) -> Variable:
+    import dask
+
+    refuse_sparse(array._meta, title)
+    if array.dtype != object:  # Those are looked at block by block.
+        check_dtype(array.dtype, title)
+    (array,) = dask.optimize(array)
+    sizes = list(array.chunks)
+    for axis in np.flatnonzero(np.isnan(array.shape)):
+        edge = array.to_delayed(optimize_graph=False)[
+            (0,) * axis + (slice(None),) + (0,) * (array.ndim - axis - 1)
+        ]
+        sizes[axis] = [shape[axis] for shape in context.compute(*map(dask.delayed(np.shape), edge))]
+    chunks = Grid(tuple(Cuts.of([int(size) for size in axis]) for axis in sizes))
+    return Variable(
+        None, title, Supplied(array.name, chunks, array.dtype), graph=dict(array.__dask_graph__())
+    )
+
+
+def shipped(memory: Memory, chunks: Grid) -> tuple[Supplied, Graph]:
+    """An array of this process as a graph, so that each worker is sent only the chunks it reads."""
+    key = f"dkselect-rows-{secrets.token_hex(16)}"
+    places = product(*(range(len(cuts.starts)) for cuts in chunks.axes))
+    graph = {(key, *place): memory.array[chunks.box(index)] for index, place in enumerate(places)}
+    stored = Supplied(key, chunks, memory.dtype)
+    stored.fortran = memory.fortran
+    return stored, graph
+
+
+def grid_mappings(attrs: Mapping[Any, Any]) -> list[str]:
+    """The variables that hold the CRS: CF allows "crs" as well as "crs: x y other_crs: lat lon"."""
+    words = str(attrs.get("grid_mapping") or "").split()
+    return [word.removesuffix(":") for word in words if word.endswith(":") or len(words) == 1]

@@ -1,0 +1,67 @@
+"""Labels in the shape of their input: in memory, as a lazy Dask array, or written to a zarr group."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.sources.arrays.grid import Grid, extent
+from dkselect.sources.arrays.reader import Reader
+from dkselect.sources.base import Labeller, Parts
+from dkselect.storage import retrying
+
+NO_LABEL = -1
+
+# Attributes in which one tool or another keeps a raster's CRS and its place on the ground.
+_GEO_ATTRS = {"AREA_OR_POINT", "GeoTransform", "_CRS", "crs", "crs_wkt", "epsg", "grid_mapping", "res"}
+_GEO_ATTRS |= {"spatial_ref", "transform", "zarr_conventions"}
+_GEO_PREFIXES = ("proj:", "spatial:")
+
+
+def geo_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    kept = (key for key in attrs if key in _GEO_ATTRS or str(key).startswith(_GEO_PREFIXES))
+    return {key: attrs[key] for key in kept if attrs[key] is not None}
+
+
+def label_box(reader: Reader, label: Labeller, index: int, *inputs: Any) -> NDArray[np.int32]:
+    shape = extent(reader.grid.box(index))
+    rows = retrying(reader, index, *inputs).rows
+    return label(rows).labels.reshape(shape)
+
+
+def joined(grid: Grid, boxes: list[NDArray[np.int32]]) -> NDArray[np.int32]:
+    if len(boxes) == 1:
+        return boxes[0]
+    labels = np.empty(grid.shape, np.int32)
+    for index, box in enumerate(boxes):
+        labels[grid.box(index)] = box
+    return labels
+
+
+def lazy(grid: Grid, parts: Parts[NDArray[np.int32]]) -> Any:
+    """A Dask array with one block for each of `parts`."""
+    import dask.array as da
+
+    name = f"label-{secrets.token_hex(16)}"
+    # Under a key of its own, the model is in the graph once and not once per block.
+    graph = {**parts.graph, f"model-{name}": parts.read}
+    for index in range(parts.count):
+        inputs = () if parts.inputs is None else parts.inputs[index]
+        graph[name, *grid.place(index)] = (_call, f"model-{name}", index, *inputs)
+    return da.Array(graph, name, tuple(cuts.sizes() for cuts in grid.axes), dtype=np.int32)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def write_box(reader: Reader, label: Labeller, arrays: Sequence[Any], index: int, *inputs: Any) -> Any:
+    """Write one whole chunk of the labels, and of the distances if `arrays` has a second. Returns the tally."""
+    box = reader.grid.box(index)
+    *values, tally = label(reader(index, *inputs).rows)
+    for array, flat in zip(arrays, values, strict=False):
+        if len(flat):
+            array[box] = flat.reshape(extent(box))
+    return tally

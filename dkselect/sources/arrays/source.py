@@ -1,0 +1,161 @@
+"""Any array as a Source: its rows lie on a grid, which is cut into boxes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dkselect.errors import DataError
+from dkselect.sources.arrays import labelmap
+from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Graph, shipped
+from dkselect.sources.arrays.grid import Cuts, Grid
+from dkselect.sources.arrays.layout import Layout
+from dkselect.sources.arrays.reader import Field, Reader
+from dkselect.sources.arrays.stored import Memory, Supplied
+from dkselect.sources.base import Block, Context, Labeller, Parts, Run, Source, rows_per_block, working_dtype
+from dkselect.storage import Location
+
+T = TypeVar("T")
+
+# Chunks that are long and narrow make huge blocks. Past this size a block is divided, though every part then
+# decodes the same chunks again; up to it, two tasks still fit in a gigabyte.
+MOST_BLOCK_BYTES = 256 * 2**20
+_FEWEST_TILES = 16
+
+
+class ArraySource(Source):
+    weights_name: str | None = None
+
+    def __init__(
+        self, bundle: Bundle, layout: Layout, weights: Field | None, graph: Graph, context: Context
+    ) -> None:
+        self.bundle, self.layout, self.graph, self.context = bundle, layout, graph, context
+        self.name, self.schema = bundle.title, layout.schema
+        fields = layout.fields
+        self.n_rows = math.prod(layout.sizes.values())
+        # Unpacked as xarray does it, so that a path and an opened Dataset give the same bits.
+        self.dtype = working_dtype(*(np.dtype(float) if f.packing.scaled else f.stored.dtype for f in fields))
+        self.in_memory = all(field.stored.in_memory for field in fields)
+        if recorded := layout.variables[0].attrs.get(CONVERTED):
+            self.default_scale = recorded["default_scale"]
+        elif len(fields) > 1:
+            self.default_scale = "standard"
+
+        self.chunks = Grid(
+            tuple(_coarsest(fields, axis, size) for axis, size in enumerate(layout.sizes.values()))
+        )
+        self.reader = Reader(self._plan(self.chunks), fields, self.dtype, layout.take, weights)
+        self.task_bytes = self.reader.task_bytes()
+        repeats = math.ceil(math.prod(self.chunks.longest()) / max(1, math.prod(self.reader.grid.longest())))
+        if repeats > 1:
+            self.notes = (
+                f"The chunks of {self.name} hold too many rows to read at once, so each pass decodes them "
+                f"{repeats} times. `dkselect convert` makes a copy that reads faster.",
+            )
+
+    def _plan(self, chunks: Grid) -> Grid:
+        fields = self.layout.fields
+        row_bytes = sum(field.width for field in fields) * self.dtype.itemsize
+        target = rows_per_block(self.n_rows, row_bytes)
+        if len(chunks.axes) > 1 and fields[0].stored.chunks is not None:
+            # A small cube keeps the tiles that its owner chose.
+            target = min(target, self.n_rows // _FEWEST_TILES)
+        grid = chunks.merged(target, fields[0].stored.fortran and fields[0].stored.chunks is None)
+        if any(isinstance(field.stored, Supplied) for field in fields):
+            return grid  # Dask computes whole chunks, whatever part of them is asked for.
+        return grid.split(
+            max(1, max(MOST_BLOCK_BYTES, *(f.stored.chunk_bytes() for f in fields)) // row_bytes)
+        )
+
+    def blocks(self) -> Parts[Block]:
+        return self._parts(self.reader, lambda reader: reader)
+
+    def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
+        own_blocks = any(isinstance(field.stored, Supplied) for field in self.layout.fields)
+        grid = self.chunks if own_blocks else self.reader.grid
+        reader = replace(self.reader, grid=grid, weights=None)
+        parts = self._parts(reader, lambda reader: partial(labelmap.label_box, reader, label))
+        labels = labelmap.joined(grid, collect(parts)) if self.in_memory else labelmap.lazy(grid, parts)
+        if len(grid.axes) == 1 and not self.bundle.is_xarray:
+            return labels
+
+        import xarray as xr
+
+        coords = self.coords(decoded=True)
+        coords = None if coords is None else coords.coords
+        return xr.DataArray(labels, coords, list(self.layout.sizes), "label", self._label_attrs())
+
+    def check_keep(self, keep: Sequence[str]) -> None:
+        coords = self.coords(decoded=False) if keep else None
+        if others := [name for name in keep if coords is None or name not in coords.variables]:
+            raise DataError(
+                f"keep names columns of a table, but {self.name} is an array with no id or coordinate "
+                f'"{others[0]}". Its labels line up with its rows and carry its coordinates; leave keep out.'
+            )
+
+    def write_labels(
+        self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
+    ) -> Any:
+        from dkselect.sources.arrays import writing
+
+        self.check_keep(keep)
+        # zarr's chunks are all of one size, and each must be one task's alone.
+        grid = Grid.every(self.reader.grid.longest(), self.reader.grid.shape)
+        outputs = {
+            "label": (np.int32, labelmap.NO_LABEL),
+            **({"distance": (np.float64, np.nan)} if distance else {}),
+        }
+        renamed = {name: f"input_{name}" for name in outputs}
+        dims = [renamed.get(dim, dim) for dim in self.layout.sizes]
+
+        with writing.new_group(folder, labelmap.geo_attrs(self.bundle.attrs)) as group:
+            attrs = self._label_attrs()
+            if (coords := self.coords(decoded=False)) is not None:
+                clashes = {
+                    old: new for old, new in renamed.items() if old in {*coords.variables, *coords.dims}
+                }
+                if others := writing.write_coords(coords.rename(clashes), group, self.context.compute):
+                    attrs["coordinates"] = " ".join(others)
+            arrays = []
+            for name, (dtype, fill) in outputs.items():
+                arrays.append(writing.new_array(group, name, dims, grid, dtype, fill, **attrs))
+                attrs.pop("nodata", None)
+            reader = replace(self.reader, grid=grid, weights=None)
+            return run(self._parts(reader, lambda reader: partial(labelmap.write_box, reader, label, arrays)))
+
+    def coords(self, *, decoded: bool) -> Any:
+        return self.bundle.coords(self.layout.variables, self.layout.sizes, decoded=decoded)
+
+    def _label_attrs(self) -> dict[str, Any]:
+        # As `_FillValue`, the -1 would make xarray turn the labels into floats.
+        found = labelmap.geo_attrs(self.bundle.attrs) | labelmap.geo_attrs(self.layout.variables[0].attrs)
+        return {**found, "nodata": labelmap.NO_LABEL}
+
+    def _parts(self, reader: Reader, work: Callable[[Reader], Callable[..., T]]) -> Parts[T]:
+        graph = dict(self.graph)
+        if self.context.remote:
+            fields = tuple(_ship(field, reader.grid, graph) for field in reader.fields)
+            reader = replace(
+                reader, fields=fields, weights=reader.weights and _ship(reader.weights, reader.grid, graph)
+            )
+        inputs = [reader.needs(index) for index in range(reader.grid.size)] if graph else None
+        return Parts(reader.grid.size, work(reader), graph, inputs)
+
+
+def _coarsest(fields: Sequence[Field], axis: int, size: int) -> Cuts:
+    """The longest chunks that any field has along `axis`; single cells if none is chunked."""
+    found = [cuts for field in fields if (cuts := field.cuts(axis)) is not None]
+    return max(found, key=Cuts.longest) if found else Cuts.every(1, size)
+
+
+def _ship(field: Field, grid: Grid, graph: Graph) -> Field:
+    """`field`, with values that are in this process moved to `graph`."""
+    if not isinstance(field.stored, Memory):
+        return field
+    axes = (*grid.axes, Cuts.every(field.width, field.width))
+    stored, chunks = shipped(field.stored, Grid(tuple(axes[axis] for axis in field.axes)))
+    graph.update(chunks)
+    return replace(field, stored=stored)
