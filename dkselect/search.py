@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dkselect.kernels import Codebook, Points, Solution
+from dkselect.kernels import Codebook, Points, Solution, regroup
 from dkselect.seeding import by_cost
 from dkselect.stats import Floats
 
@@ -13,6 +13,8 @@ _LADDER = 32
 _TOL = 1e-4
 _MOST_STEPS = 100
 _TRIALS = 2
+_SHUFFLES = 16
+_SMALL = 100
 
 
 def refine(rows: Floats, weights: Floats | None, centers: Floats, spherical: bool = False) -> Solution:
@@ -37,6 +39,8 @@ def climb(
     if start is not None:
         search.offer(search.descend(start))
     search.run(sorted(rungs))
+    for k in ks:
+        search.polish(k)
     return {k: search.best[k] for k in ks}
 
 
@@ -61,6 +65,7 @@ class _Search:
                 self.offer(self.breathe(self.leap(self.best[lower], k)))
             else:
                 self.step_up(lower)
+        self.regroup_all([k for k in rungs if k <= _LADDER + 1])
         for _ in range(3):
             for k in reversed(rungs):
                 if k in self.to_shrink and k - 1 in self.best and k > 2:
@@ -69,6 +74,33 @@ class _Search:
             for k in rungs:
                 if k in self.to_grow and k + 1 in self.best:
                     self.step_up(k)
+
+    def regroup_all(self, rungs: list[int]) -> None:
+        """Share out the clusters of a finer solution anew, as Lloyd never moves a whole group at once.
+
+        The finest solution is used, and the one after which the SSE levels off most sharply.
+        """
+        if len(rungs) < 4:
+            return
+        drops = -np.diff([self.best[k].sse for k in rungs])
+        knee = rungs[1 + int(np.argmax(drops[:-1] / np.maximum(drops[1:], drops[0] * 1e-12 + 1e-300)))]
+        for k in rungs[1:-1]:
+            fine = self.best[knee if k < knee else rungs[-1]]
+            if k == knee or not fine.sizes.all():
+                continue
+            present = Codebook(self.best[k].centers).label(fine.centers)
+            starts = self.rng.random((_SHUFFLES, len(present))).argsort(axis=1) % k
+            if len(set(present)) < k: continue
+            starts[0] = present
+            centers, share = regroup(fine.centers, fine.sizes, k, starts)
+            if share < 1 - _TOL:
+                self.offer(self.descend(centers))
+
+    def polish(self, k: int) -> None:
+        """Where clusters are small, single rows can still gain by moving."""
+        held = self.best[k]
+        if k > 1 and len(held.labels) < _SMALL * k and held.sizes.all():
+            self.offer(self.descend(regroup(self.points.rows, self.points.weights, k, held.labels[None])[0]))
 
     def step_up(self, k: int) -> None:
         self.to_grow.discard(k)

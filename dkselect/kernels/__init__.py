@@ -2,6 +2,7 @@
 
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.local import Points, Solution
+from dkselect.kernels.regroup import regroup
 from dkselect.kernels.scan import moments, uniforms
 
-__all__ = ["Codebook", "Points", "Solution", "moments", "uniforms"]
+__all__ = ["Codebook", "Points", "Solution", "moments", "regroup", "uniforms"]
