@@ -53,13 +53,23 @@ def opened(
     data: Any, options: Options, expected: Schema | None = None, outputs: Iterable[Location] = ()
 ) -> Iterator[Input]:
     """Open `data`, refusing it if any of `outputs` overlaps it."""
-    if path_of(data) is not None and not (place := Location.of(data, options.storage_options)).is_local:
-        place.fs.invalidate_cache()  # fsspec would answer from what an earlier call listed.
     with Runner(options) as runner:
-        source = open_source(data, options, runner.context, expected)
+        source = source_of(data, options, runner, expected)
         for output in outputs:
             check_apart(output, source.locations)
         yield Input(source, runner, options, path_of(data), identify(source.locations))
+
+
+def source_of(data: Any, options: Options, runner: Runner, expected: Schema | None) -> Source:
+    if path_of(data) is not None and not (place := Location.of(data, options.storage_options)).is_local:
+        place.fs.invalidate_cache()  # fsspec would answer from what an earlier call listed.
+    source = open_source(data, options, runner.context, expected)
+    asked, used = options.features, source.schema.features
+    if expected is not None and asked and used and set(map(str, asked)) != set(used):
+        raise DataError(
+            f"features names {list(asked)}, but the model was fitted on {list(used)}. Leave it out."
+        )
+    return source
 
 
 def output_for(

@@ -1,5 +1,6 @@
 """A fit or a sweep as it was asked for: checked once, described, then run on an opened input."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from dkselect.options import Options, check_integer
 from dkselect.selection import Selection
 from dkselect.sources.base import Schema
 from dkselect.stats import Floats
-from dkselect.storage import Checkpoint, Location
+from dkselect.storage import Checkpoint, Location, redact
 from dkselect.storage.identity import digest
 from dkselect.storage.records import plain
 
@@ -100,11 +101,9 @@ class Job:
         if folder is None:
             return None
         source = found.source
-        # Without an identity, the engine's checksums of the blocks are what tells other data apart.
         data = [found.identity, found.path, source.n_rows, str(source.dtype), vars(source.schema)]
-        return Checkpoint(
-            folder, {**self.settings, "data": digest(plain(data)), "version": version("dkselect")}
-        )
+        job = {**self.settings, "data": digest(plain(data)), "version": version("dkselect")}
+        return Checkpoint(folder, job, knows_data=found.identity is not None)
 
     def run(self, found: Input, checkpoint: Checkpoint | None) -> Any:
         """The Model of a fit or the Selection of a sweep. The caller clears the checkpoint."""
@@ -132,9 +131,11 @@ def settings_of(options: Options) -> dict[str, Any]:
     """The options that decide a result, as JSON values. Weights appear as a digest."""
     settings = {name: getattr(options, name) for name in _DECIDING}
     weights = options.weights
-    if hasattr(weights, "chunks") and weights.chunks is not None:
+    if isinstance(weights, str | os.PathLike):
+        settings["weights"] = redact(os.fspath(weights))
+    elif getattr(weights, "chunks", None) is not None or hasattr(weights, "npartitions"):
         settings["weights"] = "a chunked array"
-    elif not isinstance(weights, str | None):
+    elif weights is not None:
         settings["weights"] = f"array {digest(np.ascontiguousarray(weights, np.float64).data)[:16]}"
     return plain(settings)
 

@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from dkselect import report
 from dkselect.errors import DataError
-from dkselect.inputs import PARSING, RUNNING, Input, checked, opened, output_for, path_of
+from dkselect.inputs import PARSING, RUNNING, Input, checked, opened, output_for, path_of, source_of
 from dkselect.kernels import Codebook
 from dkselect.labelling import Labeller, Labelling, ratio
 from dkselect.options import Options
 from dkselect.passes import Runner
 from dkselect.result import Result, Training
-from dkselect.sources import open_source
 from dkselect.sources.base import Schema, working_dtype
 from dkselect.stats import Space
 from dkselect.storage.files import explained
@@ -106,7 +105,7 @@ class Model(Result):
         settings = labelling_options(self, data, "predict", options)
         label = replace(self._labeller, strict=settings.missing == "error")
         with Runner(settings) as runner:
-            source = open_source(data, settings, runner.context, self.schema)
+            source = source_of(data, settings, runner, self.schema)
             return source.predict(label, lambda parts: runner.collect("Labelling", parts, source.task_bytes))
 
     def write_labels(

@@ -125,7 +125,7 @@ def _reading(parser: _Parser, *, weights: bool) -> None:
     add("--features", type=_names, action="extend", metavar="A,B,C", help="columns or variables to use")
     add("--feature-dim", type=_dimension, metavar="DIM", help="the name or number of a cube's feature axis")
     if weights:
-        add("--weights", metavar="NAME", help="a column or variable, or a .npy file, of row weights")
+        add("--weights", metavar="NAME", help="a column or variable, or the path of an array, of row weights")
     _choice(group, "absent_chunks", "what a zarr chunk that isn't there means")
     add("--sep", help="a CSV's separator")
     add("--decimal", help="a CSV's decimal mark")

@@ -54,17 +54,13 @@ class _Call:
         """The flags that are options of the Python API."""
         names = {field.name for field in fields(Options)}
         given = {name: value for name, value in self.arguments.items() if name in names}
-        if given.get("weights", "").endswith(".npy"):
-            given["weights"] = self.array(given["weights"])
         return {"progress": not self["quiet"], **given}
 
-    def array(self, path: str) -> Any:
+    def centers(self, path: str) -> Any:
         file = Location.of(path, self["storage_options"])
         try:
-            with files.explained(file, "read"):
-                content = None if file.is_local else io.BytesIO(files.read(file) or b"")
-            return np.load(content or file.path, "r" if file.is_local else None)
-        except (EOFError, FileNotFoundError, IsADirectoryError, ValueError):
+            return np.load(io.BytesIO(files.read(file) or b""))
+        except (EOFError, ValueError):
             raise DataError(f"{file} is absent, or is not a .npy file of numbers.") from None
 
     def load(self, path: str, k: int | None = None) -> Selection | Model:
@@ -125,13 +121,7 @@ def _train(call: _Call) -> int:
     reused = call.earlier(out, run_key) is not None
     figures = None if labels is None else call.earlier(labels, labels_key)
     checkpoint = None if call["no_checkpoint"] else job.checkpoint(found, out.work)
-    try:
-        result = call.load(call["out"]) if reused else job.run(found, checkpoint)
-    except (DataError, OptionError):
-        # No rerun would get further from this state.
-        if checkpoint is not None:
-            checkpoint.clear()
-        raise
+    result = call.load(call["out"]) if reused else job.run(found, checkpoint)
 
     # Both are drafted before either is published, so that a failure leaves the earlier pair together.
     refusal = _refusal(call, result)
@@ -157,7 +147,7 @@ def _job(call: _Call) -> Job:
     given = call.options()
     init = given.get("init", INITS[0])
     if init.endswith(".npy"):
-        given["init"] = call.array(init)
+        given["init"] = call.centers(init)
     elif init not in INITS and ("/" in init or os.path.exists(init)):
         given["init"] = call.load(init, call["init_k"])
     elif init not in INITS:

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dkselect.storage.location import redact
-
 _SECRET_NAMES = re.compile("key|secret|token|pass|credential|auth|sas|connection", re.IGNORECASE)
 
 
@@ -25,6 +23,8 @@ class Messages:
                 self._secrets.append(value)
 
     def line(self, text: str) -> None:
+        from dkselect.storage import redact  # Too heavy for --help.
+
         text = redact(text)
         for secret in self._secrets:
             text = text.replace(secret, "***")

@@ -14,10 +14,14 @@ _JOB = "_job"
 
 
 class Checkpoint:
-    """One record in `folder`, valid only for the run that the JSON values of `job` describe."""
+    """One record in `folder`, valid only for the run that the JSON values of `job` describe.
 
-    def __init__(self, folder: Location, job: Mapping[str, Any]) -> None:
+    knows_data: `job` holds the input's identity. If not, only reading the rows can tell other data apart.
+    """
+
+    def __init__(self, folder: Location, job: Mapping[str, Any], *, knows_data: bool = False) -> None:
         self.folder = folder
+        self.knows_data = knows_data
         self._job = json.loads(json.dumps(job))
         self._found = files.nearest_existing(folder)
 

@@ -24,7 +24,7 @@ from dkselect.storage.location import Location
 _PREFIX = "lease-"
 RENEWAL = 3.0
 EXPIRY = 30.0
-"""Seconds without a renewal after which a holder on another machine is taken for dead."""
+"""Seconds without a renewal after which a holder is taken for dead."""
 
 
 class Lease:
@@ -54,7 +54,8 @@ class Lease:
                 return
             files.remove(self._file)
             file, holder = rivals[0]
-            if holder["machine"] != _machine() and not self._outwait(file, holder):
+            in_doubt = holder["machine"] != _machine() or time.time() > holder["renewed"] + EXPIRY
+            if in_doubt and not self._outwait(file, holder):
                 break
         who = f" (process {holder['pid']} on {holder['machine'][0]})" if holder else ""
         raise StorageError(f"Another job{who} is writing {self._output}. Run again when it has ended.")
@@ -99,7 +100,7 @@ class Lease:
         return rivals
 
     def _outwait(self, file: Location, holder: dict[str, Any]) -> bool:
-        """Watch another machine's lease until it goes or expires (True), or is renewed (False)."""
+        """Watch a lease until it goes or expires (True), or is renewed (False)."""
         # Even a lease that looks old is watched for a while, because the other clock may be wrong.
         patience = min(EXPIRY, max(2 * RENEWAL, holder["renewed"] + EXPIRY - time.time()))
         warnings.warn(

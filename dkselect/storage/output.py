@@ -7,7 +7,7 @@ store allows it, else file by file behind a marker that no reader accepts.
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from dkselect.errors import DataError
@@ -181,12 +181,11 @@ def claim(place: Location, manifest_name: str) -> Iterator[Output]:
         yield output
     finally:
         # If the store is down, the next job tidies up; the error that brought us here matters more.
-        with suppress(Exception):
+        with suppress(Exception), ExitStack() as leaving:
+            leaving.callback(files.prune, output.work, found)
+            leaving.callback(output._lease.release)
             output._lease.check()
             output._tidy()
-        with suppress(Exception):
-            output._lease.release()
-        files.prune(output.work, found)
 
 
 def _work_folder(place: Location) -> Location:
