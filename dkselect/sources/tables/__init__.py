@@ -42,7 +42,7 @@ def open_table(
         )
     if options.absent_chunks != "error":
         raise OptionError("absent_chunks applies to zarr stores, but this is a table. Leave it out.")
-    return TableSource(_open(data, options, context), options, expected)
+    return TableSource(_open(data, options, context), options, context, expected)
 
 
 def _open(data: Any, options: Options, context: Context) -> "Table":
@@ -52,7 +52,7 @@ def _open(data: Any, options: Options, context: Context) -> "Table":
         if files.format == "csv":
             from dkselect.sources.tables.text import CsvTable
 
-            return CsvTable(files, options)
+            return CsvTable(files, options, context)
         from dkselect.sources.tables.parquet import ParquetTable
 
         _refuse_csv_options(options, f"{files.root} is Parquet")
@@ -62,9 +62,9 @@ def _open(data: Any, options: Options, context: Context) -> "Table":
 
     _refuse_csv_options(options, "this table is already parsed")
     if library == "pyarrow":
-        return frames.ArrowTable(data)
+        return frames.ArrowTable(data, context)
     frame = data.to_frame() if data.ndim == 1 else data
-    return frames.PandasTable(frame) if library == "pandas" else frames.DaskTable(frame, context)
+    return frames.PandasTable(frame, context) if library == "pandas" else frames.DaskTable(frame, context)
 
 
 def _library(data: Any) -> str | None:

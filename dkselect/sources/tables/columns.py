@@ -73,7 +73,8 @@ def guess_features(
 ) -> tuple[list[str], tuple[str, ...]]:
     """The default features, and sentences that say what was used and what wasn't."""
     left_out: dict[str, str] = {}
-    scalars, vectors = [], []
+    scalars: list[str] = []
+    vectors: list[str] = []
     for name in table.names:
         column = table.column(name)
         if name in ids or name == weights:

@@ -1,4 +1,4 @@
-"""How a CSV file is laid out, judged from its first lines: the separator, the header, and where data starts."""
+"""How a CSV file is laid out, judged from its first lines: its separator, its header and its first row."""
 
 import csv
 import re
@@ -15,15 +15,15 @@ MISSING = r"(?i:|na|n/a|#n/a|<na>|-?nan|null|none|\\n|\?)"
 BOOLEAN = r"(?i:true|false)"
 # Meant as a number, in whatever notation: 12,5 or 1,234.5 or 1 234 or $12 or 12% or (12).
 NUMBER_LIKE = (
-    "[(+\u2212-]?[$€£¥]? ?[+-]?(?:[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+|[0-9]*[.,]?[0-9])(?:[0-9]*[.,]?[0-9]*)"
-    r"(?:[eE][+-]?[0-9]+)? ?[%$€£¥)]?"
+    "[(+\u2212-]?(?:[$€£¥] ?-?)?"
+    "(?:(?:[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)"
+    "(?:[eE][+-]?[0-9]+)?(?: ?[%$€£¥)])?"
 )
-# The comma comes after the others because it also turns up inside numbers; a space turns up inside any text.
-_SEPARATORS = "\t;|, "
 
 
 def number_pattern(decimal: str) -> str:
-    return rf"[+-]?(?:(?:[0-9]+[{decimal}]?[0-9]*|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+    digits = f"(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return f"[+-]?(?:{digits}(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
 
 
 _is_missing = re.compile(MISSING).fullmatch
@@ -53,40 +53,41 @@ class _Row(NamedTuple):
 
 def sniff(lines: Sequence[str], place: str, sep: str | None, decimal: str, skip_rows: int | None) -> Dialect:
     """`lines` are the file's first, including the `skip_rows` above the header."""
-    splits = {each: _split(lines, each, skip_rows or 0) for each in sep or _SEPARATORS}
-    chosen = max(splits, key=lambda each: _fitness(splits[each], each, decimal))
-    rows = splits[chosen]
+    chosen, rows = _separate(lines, sep, decimal, skip_rows or 0)
     if not rows:
-        raise DataError(
-            f"{place} is empty{f' after line {skip_rows:,}' if skip_rows else ''}. Check the file."
-        )
-    width = _width(rows)
-    body = [row for row in rows[len(rows) // 2 :] if len(row.cells) == width]
+        after = f" after line {skip_rows:,}" if skip_rows else ""
+        raise DataError(f"{place} is empty{after}. Check the file.")
+    body = _body(rows)
+    width = len(body[0].cells)
     numeric = [j for j in range(width) if _mostly_values([row.cells[j] for row in body])]
     header, first = _find_header(rows, width, numeric, place, told=skip_rows is not None)
-    if (
-        header is None
-        and first
-        and sep is None
-        and (chosen, width) == (",", 2)
-        and all(map(str.isdigit, body[-1].cells[1:]))
-    ):
-        raise DataError(
-            f'{place}, line {rows[first].start + 1:,}: "{",".join(rows[first].cells)}" may be one number or two. '
-            'If commas mark decimals, pass --decimal ","; if they part columns, --sep ",".'
-        )
 
-    skip = rows[first].start if first < len(rows) else rows[-1].stop
     notes = []
     if passed := [row.start + 1 for index, row in enumerate(rows[:first]) if index != header]:
         where = f"line {passed[0]}" if len(passed) == 1 else f"{len(passed)} lines from line {passed[0]}"
         notes.append(f"Skipped {where} of {place}, above the data.")
-    if header is None:
-        names = [f"column{j + 1}" for j in range(width)]
-        notes.append(f"{place} has no header, so its columns are named column1, column2 and so on.")
-    else:
+    if header is not None:
         names = _names(rows[header].cells, rows[first:], width)
-    return Dialect(chosen, names, skip, tuple(notes))
+        return Dialect(chosen, names, rows[first - 1].stop, tuple(notes))
+
+    if passed and sep is None and all(_is_value(chosen.join(row.cells)) for row in body) and width > 1:
+        raise DataError(
+            f'{place}, line {body[0].start + 1:,}: "{chosen.join(body[0].cells)}" may be one number or '
+            f'several. If commas mark decimals, pass --decimal ","; if these are columns, --sep "{chosen}".'
+        )
+    notes.append(f"{place} has no header, so its columns are named column1, column2 and so on.")
+    return Dialect(chosen, [f"column{j + 1}" for j in range(width)], rows[first].start, tuple(notes))
+
+
+def _separate(lines: Sequence[str], sep: str | None, decimal: str, skip: int) -> tuple[str, list[_Row]]:
+    """The separator that leaves the most text in cells that are numbers, and the rows it gives."""
+    splits = {each: _split(lines, each, skip) for each in sep or "\t;|,"}
+    scores = {each: _score(rows, decimal) for each, rows in splits.items()}
+    best = max(scores, key=scores.__getitem__)
+    # Any text has spaces, so they part columns only in a file that nothing else does.
+    if sep is None and scores[best] <= (0, 1) and _score(spaced := _split(lines, " ", skip), decimal)[0]:
+        return " ", spaced
+    return best, splits[best]
 
 
 def _split(lines: Sequence[str], sep: str, skip: int) -> list[_Row]:
@@ -99,25 +100,21 @@ def _split(lines: Sequence[str], sep: str, skip: int) -> list[_Row]:
     return rows
 
 
-def _width(rows: list[_Row]) -> int:
-    """The commonest number of fields, going by the later rows, as titles come first."""
-    return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
+def _body(rows: list[_Row]) -> list[_Row]:
+    """Rows that stand for the data: of the commonest length among the later ones, as titles come first."""
+    later = rows[len(rows) // 2 :]
+    width = Counter(len(row.cells) for row in later).most_common(1)[0][0]
+    return [row for row in later if len(row.cells) == width]
 
 
-def _fitness(rows: list[_Row], sep: str, decimal: str) -> tuple[float, float]:
-    """The right separator leaves the most cells that are numbers, in rows of one length."""
+def _score(rows: list[_Row], decimal: str) -> tuple[int, int]:
     if not rows:
         return 0, 0
-    width, later = _width(rows), rows[len(rows) // 2 :][:40]
-    even = [row for row in later if len(row.cells) == width]
-    regular = len(even) / len(later)
+    body = _body(rows)[:30]
+    width = len(body[0].cells)
     # "1,2" alone on a line is two numbers, unless the user says that commas mark decimals.
     test = _is_value if width > 1 else re.compile(number_pattern(decimal)).fullmatch
-    cells = [cell for row in even for cell in row.cells if not _is_missing(cell)]
-    share = sum(bool(test(cell)) for cell in cells) / max(1, len(cells))
-    if sep == " ":  # only as a last resort, or for a file of nothing but numbers
-        return (share if share == 1 and regular > 0.9 else share / 1e6), 0
-    return round(regular) * share, regular * (width > 1 and sep != decimal) + (sep != decimal)
+    return sum(len(cell) for row in body for cell in row.cells if test(cell)), width
 
 
 def _mostly_values(cells: list[str]) -> bool:
@@ -130,43 +127,23 @@ def _find_header(
 ) -> tuple[int | None, int]:
     """The positions in `rows` of the header, if any, and of the first row of data.
 
-    A row with a number where numbers belong is never passed over, unless those numbers are evidently names.
+    If the user `told` where the header is, wordy rows right below it, such as units, are passed over.
     """
     if not numeric:
         header = next(index for index, row in enumerate(rows) if told or len(row.cells) >= width)
         return header, header + 1
-    wordy: list[int] = []
-    first = len(rows)
-    for index, row in enumerate(rows):
-        cells = [row.cells[j] for j in numeric if j < len(row.cells)]
-        values = [cell for cell in cells if _is_value(cell)]
-        has_words = any(not _is_missing(cell) and not _is_value(cell) for cell in cells)
-        headed = any(_names_all(rows[each], width) for each in wordy)
-        if (
-            values
-            and not headed
-            and len(row.cells) == width
-            and _are_names(values, has_words, rows[index + 1 :], numeric)
-        ):
-            return index, index + 1
-        if not headed and _is_preamble(rows, index, width, numeric):
-            continue
-        if values or (not has_words and (headed or any(cells))):
-            first = index
-            break
-        if has_words and 2 * len(row.cells) > width:
-            wordy.append(index)
+    wordy, first = _above_data(rows, width, numeric)
     if not wordy:
-        return None, first
+        # What seemed a remark above a header is, without one, a row with gaps.
+        return None, next(i for i, row in enumerate(rows) if i == first or _is_row(row, width, numeric))
     if told:
         return wordy[0], first
-    full = [index for index in wordy if _names_all(rows[index], width)]
-    if not full:
-        return wordy[-1], wordy[-1] + 1
-    header, below = full[-1], [index for index in wordy if index > full[-1]]
-    above = [index for index in full[-2:-1] if rows[index].stop == rows[header].start]
-    if above or below:
-        upper, lower = (rows[index].start + 1 for index in [*above, header, *below][:2])
+
+    ranks = {index: _rank(rows[index]) for index in wordy}
+    *earlier, header = (index for index in wordy if ranks[index] == max(ranks.values()))
+    rivals = [i for i in wordy if i > header or (i in earlier and rows[i].stop == rows[header].start)]
+    if rivals:
+        upper, lower = sorted(rows[index].start + 1 for index in (header, rivals[0]))
         raise DataError(
             f"{place}: lines {upper} and {lower} both look like headers. Pass --skip-rows {upper - 1} if the "
             f"column names are on line {upper}, or --skip-rows {lower - 1} if they are on line {lower}."
@@ -174,68 +151,70 @@ def _find_header(
     return header, header + 1
 
 
-def _names_all(row: _Row, width: int) -> bool:
-    """Whether a row has a different name for each column. An index's or a stray last column's may lack."""
-    names = [cell for cell in row.cells if cell]
-    return (
-        len(set(names))
-        == len(names)
-        >= width - (not row.cells[0] or len(row.cells) < width) - (width > 2 and not row.cells[-1])
+def _above_data(rows: list[_Row], width: int, numeric: list[int]) -> tuple[list[int], int]:
+    """The rows that have words where the data has numbers, and the first row of that data."""
+    wordy: list[int] = []
+    headed = False
+    for index, row in enumerate(rows):
+        cells = [row.cells[j] for j in numeric if j < len(row.cells) and not _is_missing(row.cells[j])]
+        values = [cell for cell in cells if _is_value(cell)]
+        n_words, fits = len(cells) - len(values), 2 * len(row.cells) > width
+        if n_words > len(values) * (not headed or width) or (
+            values and not headed and fits and _are_names(values, n_words, rows[index + 1 :], numeric)
+        ):
+            wordy += [index] * fits
+            headed |= fits and 2 * _rank(row)[0] > width and not _is_remark(row, width)
+        elif headed or (not _is_remark(row, width) and (values or len(row.cells) == width)):
+            return wordy, index
+    return wordy, len(rows)
+
+
+def _is_row(row: _Row, width: int, numeric: list[int]) -> bool:
+    return len(row.cells) == width and any(_is_value(row.cells[j]) for j in numeric)
+
+
+def _is_remark(row: _Row, width: int) -> bool:
+    """A comment, a title, or export details such as "Rows:,344"."""
+    start = row.cells[0]
+    short = width > 1 and not any(row.cells[2 if width > 3 else 1 :])
+    return (start.startswith("#") or start.endswith(":") or short) and not (
+        _is_value(start) or _is_missing(start)
     )
 
 
-def _is_preamble(rows: list[_Row], index: int, width: int, numeric: list[int]) -> bool:
-    """A comment, or a "Rows:,344" line of export details, with a proper header further down."""
-    cells = rows[index].cells
-    remark = cells[0].startswith("#") or cells[0].endswith(":") or (width > 3 and not any(cells[2:]))
-    return (
-        remark
-        and not _is_value(cells[0])
-        and index < 100
-        and any(
-            _names_all(row, width)
-            and not any(_is_value(cell) or (cell and _is_missing(cell)) for cell in row.cells)
-            and not row.cells[0].startswith("#")
-            for row in rows[index + 1 : 100]
-        )
-    )
+def _rank(row: _Row) -> tuple[int, bool]:
+    """How well a row serves as the header: its different names, counting an index's blank one."""
+    return len({row.cells[0], *filter(None, row.cells)}), not row.cells[0].startswith("#")
 
 
-def _are_names(values: list[str], has_words: bool, below: list[_Row], numeric: list[int]) -> bool:
+def _are_names(values: list[str], n_words: int, below: list[_Row], numeric: list[int]) -> bool:
     """Whether the numbers in a first row name the columns, as 0, 1, 2 or years or wavelengths do."""
-    if not all(re.fullmatch("0|[1-9][0-9]*", value) for value in values):
+    if not all(re.fullmatch("0|[1-9][0-9]{0,8}", value) for value in values):
         return False
     whole = [int(value) for value in values]
     steps = {b - a for a, b in pairwise(whole)}
-    if (
-        len(steps) > 1
-        or min(steps, default=1) <= 0
-        or len(whole) + has_words < len(numeric) - 1 - has_words * len(numeric)
-    ):
+    if len(steps) > 1 or min(steps, default=1) <= 0:
         return False
-    years, from_zero = all(1900 <= value <= 2100 for value in whole), whole == list(range(len(whole)))
     later = [row.cells[j] for row in below[:20] for j in numeric if j < len(row.cells)]
-    fractions = 2 * sum(not cell.lstrip("-").isdigit() for cell in later) >= len(later)
-    if len(whole) >= 3:
-        return years or from_zero or fractions or has_words
-    return (from_zero and (fractions or has_words)) or (
-        years and (has_words or (len(whole) == 2 and fractions))
-    )
+    unlike = n_words > 0 or 2 * sum(not cell.lstrip("-").isdigit() for cell in later) > len(later)
+    familiar = whole == list(range(len(whole))) or all(1900 <= value <= 2100 for value in whole)
+    return (familiar or unlike) if len(whole) >= 3 else (familiar and unlike)
 
 
 def _names(cells: list[str], data: list[_Row], width: int) -> list[str]:
     names = [" ".join(cell.split()) for cell in cells]
-    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
-    while len(names) > width and not names[-1]:
-        names.pop()
+    # numpy.savetxt writes its header as a comment.
+    names[0] = names[0].removeprefix("# ")
     if len(names) == width + 1 and names[0] == "#":
         names.pop(0)
-    if len(names) == width - 1 and any(row.cells[-1] for row in data):
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) < width and not any(cell for row in data for cell in row.cells[len(names) :]):
+        names += [""] * (width - len(names))
+    if len(names) == width - 1:
         # R leaves its column of row names out of the header. Any other missing name fails the first row.
         keys = [row.cells[0] for row in data]
         counted = keys == [str(number + 1) for number in range(len(keys))]
         if counted or (len(set(keys)) == len(keys) and not _mostly_values(keys)):
             names.insert(0, "")
-    elif len(names) < width and not any(cell for row in data for cell in row.cells[len(names) :]):
-        names += [""] * (width - len(names))
     return names

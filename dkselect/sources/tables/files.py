@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from dkselect.errors import DataError
 from dkselect.storage import Location, retrying
+from dkselect.storage.files import explained
 
 _SUFFIX = re.compile(
     r"\.(?:(?P<parquet>parquet|parq|pq)|(?:csv|tsv|tab|txt)(?:\.(?P<codec>gz|bz2|xz|zst|lz4|zip))?)$",
@@ -58,9 +59,14 @@ class Files:
 
 def holds_table(root: Location) -> bool:
     name = str(root)
-    if name.lower().endswith((".zarr", ".npy")):
+    if _SUFFIX.search(name):
+        return True
+    if name.lower().endswith((".zarr", ".npy")) or ".zarr/" in name:
         return False
-    return bool(_SUFFIX.search(name)) or retrying(_peek, root, root.path, 8)
+    try:
+        return retrying(_peek, root, root.path, 8)
+    except (PermissionError, FileNotFoundError):  # a store that can't be listed may still serve an array
+        return False
 
 
 def _peek(root: Location, path: str, depth: int) -> bool:
@@ -71,10 +77,11 @@ def _peek(root: Location, path: str, depth: int) -> bool:
             return _format(File(root, path, path)) is not None
         matches = [match for match in fs.glob(path) if not _hidden(match)] if glob.has_magic(path) else []
         return bool(matches) and _peek(root, matches[0], depth)
-    entries = fs.ls(path, detail=True)
-    if any(_base(entry["name"]) in _ZARR_MARKERS for entry in entries):
+    if any(fs.isfile(f"{path.rstrip('/')}/{marker}") for marker in _ZARR_MARKERS):
         return False
-    names = sorted(e["name"] for e in entries if not _hidden(e["name"]) and e["name"].rstrip("/") != path)
+    names = sorted(
+        name for name in fs.ls(path, detail=False) if not _hidden(name) and name.rstrip("/") != path
+    )
     if any(_SUFFIX.search(name) for name in names):
         return True
     bare = [name for name in names if "=" in _base(name) or "." not in _base(name)]
@@ -82,7 +89,8 @@ def _peek(root: Location, path: str, depth: int) -> bool:
 
 
 def find_files(root: Location) -> Files:
-    return retrying(_find, root)
+    with explained(root, "listed"):
+        return retrying(_find, root)
 
 
 def _find(root: Location) -> Files:

@@ -32,6 +32,7 @@ _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "integer-na", 
 class _InMemory(Table):
     in_memory = True
     n_rows: int
+    remote: bool
 
     def values(self, name: str) -> Any:
         return self.carried(name)
@@ -48,7 +49,7 @@ class _InMemory(Table):
 
     def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
         pieces = list(self._pieces(values, carried, rows_per_block(self.n_rows, row_bytes)))
-        return Cut.of(pieces, (piece.n_rows for piece in pieces))
+        return Cut.of(pieces, (piece.n_rows for piece in pieces), ship=self.remote)
 
     def _pieces(self, values: Sequence[str], carried: Sequence[str], step: int) -> Iterator[Piece]:
         whole = {name: self.values(name) for name in values}, {name: self.carried(name) for name in carried}
@@ -58,7 +59,8 @@ class _InMemory(Table):
 
 
 class ArrowTable(_InMemory):
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, context: Context) -> None:
+        self.remote = context.remote
         self.name, self.n_rows, self.names = "the table", table.num_rows, unique_names(table.schema.names)
         self._arrays = dict(zip(self.names, table.columns, strict=True))
         self._indexes = (table.schema.pandas_metadata or {}).get("index_columns", ())
@@ -73,10 +75,11 @@ class ArrowTable(_InMemory):
 class PandasTable(_InMemory):
     """Its index counts as columns, unless it only numbers the rows from 0."""
 
-    def __init__(self, frame: Any, name: str = "the DataFrame") -> None:
+    def __init__(self, frame: Any, context: Context) -> None:
         import pandas as pd
 
-        self.name, self.n_rows, self._index = name, len(frame), frame.index
+        self.name, self.n_rows, self._index = "the DataFrame", len(frame), frame.index
+        self.remote = context.remote
         index = frame.index
         plain = index.names == [None] and index.equals(pd.RangeIndex(len(frame)))
         levels = [] if plain else [index.get_level_values(level) for level in range(index.nlevels)]

@@ -1,7 +1,6 @@
-"""Labels as a folder of Parquet files, one per part, named so that every reader sorts them alike."""
+"""A table's labels as a lazy array, or as Parquet files named so that every reader sorts them alike."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -10,10 +9,33 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dkselect.errors import DataError
-from dkselect.sources.base import Labeller
+from dkselect.sources.base import Labeller, Parts
 from dkselect.sources.tables.rows import Features
 from dkselect.sources.tables.table import Piece
-from dkselect.storage import Location
+from dkselect.storage import Location, files, retrying
+
+# Consecutive parts share a task, so that a row group cut into several is decoded once.
+_PARTS_PER_CHUNK = 16
+
+
+def lazy(parts: Parts[NDArray[np.int32]], starts: NDArray[np.int64]) -> Any:
+    """A Dask array of the parts' labels."""
+    import dask.array as da
+
+    name, step = f"label-{uuid4().hex}", 1 if parts.inputs else _PARTS_PER_CHUNK
+    graph = {**parts.graph, f"read-{name}": parts.read}
+    for first in range(0, parts.count, step):
+        indices, keys = (
+            range(first, min(first + step, parts.count)),
+            parts.inputs[first] if parts.inputs else (),
+        )
+        graph[name, first // step] = (_joined, f"read-{name}", indices, *keys)
+    lengths = np.diff([*starts[:-1:step], starts[-1]])
+    return da.Array(graph, name, (tuple(lengths.tolist()),), meta=np.empty(0, np.int32))
+
+
+def _joined(read: Callable[..., NDArray[np.int32]], indices: range, *inputs: Any) -> NDArray[np.int32]:
+    return np.concatenate([retrying(read, index, *inputs) for index in indices])
 
 
 class Writer:
@@ -31,7 +53,7 @@ class Writer:
         self.folder, self.features, self.label, self.distance = folder, features, label, distance
         self.carried, self.digits = carried, max(5, len(str(count)))
         own = {"label": pa.int32()} | ({"distance": pa.float64()} if distance else {})
-        names = _output_names([field.name for field in carried], list(own))
+        names = output_names([field.name for field in carried], list(own))
         self.schema = pa.schema([*zip(names, (field.type for field in carried), strict=True), *own.items()])
 
     def write(self, index: int, pieces: list[Piece]) -> Any:
@@ -49,11 +71,13 @@ class Writer:
         # Trying a dictionary on ids and distances only costs time.
         table = pa.Table.from_arrays(arrays, schema=self.schema)
         pq.write_table(table, sink, use_dictionary=["label"], write_page_checksum=True)
-        _put(self.folder, f"part-{index:0{self.digits}}.parquet", sink.getvalue())
+        files.write(
+            self.folder / f"part-{index:0{self.digits}}.parquet", sink.getvalue().to_pybytes(), durable=False
+        )
         return result.tally
 
 
-def _output_names(carried: list[str], own: list[str]) -> list[str]:
+def output_names(carried: Sequence[str], own: Sequence[str] = ()) -> list[str]:
     """Readers hide or choke on the names that writers give an unnamed index, and some ignore case."""
     taken, names = set(own), []
     for name in carried:
@@ -67,7 +91,7 @@ def _output_names(carried: list[str], own: list[str]) -> list[str]:
 
 
 def _gather(pieces: list[Piece], field: pa.Field) -> pa.ChunkedArray:
-    chunks = []
+    chunks: list[pa.Array] = []
     for piece in filter(lambda piece: piece.n_rows, pieces):
         array = piece.carried[field.name]
         try:
@@ -84,14 +108,3 @@ def _gather(pieces: list[Piece], field: pa.Field) -> pa.ChunkedArray:
 def _arrow(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
     """A view; `pa.array` would import pandas."""
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
-
-
-def _put(folder: Location, name: str, data: pa.Buffer) -> None:
-    """Whole or not at all, as a task may run twice at once when its worker is thought dead."""
-    if not folder.is_local:
-        folder.fs.pipe_file((folder / name).path, data.to_pybytes())
-        return
-    draft = (folder / f".{uuid4().hex}").path
-    with open(draft, "wb") as file:
-        file.write(data)
-    os.replace(draft, (folder / name).path)

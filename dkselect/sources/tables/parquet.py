@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,12 +20,14 @@ from dkselect.sources.tables.table import (
     VECTORS,
     Column,
     Cut,
+    Handle,
     Piece,
     Table,
     describe,
     even_spans,
 )
 from dkselect.storage import retrying
+from dkselect.storage.files import each
 
 # What Arrow holds per column while it decodes: by default a dictionary, and a page before and after decompression.
 _COLUMN_BYTES = 3 * 2**20
@@ -62,7 +63,7 @@ class _Span:
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _Part(Handle):
     spans: list[_Span]
     values: Sequence[str]
     carried: Sequence[str]
@@ -83,11 +84,7 @@ class ParquetTable(Table):
     def __init__(self, files: Files, context: Context) -> None:
         self.name, self.locations, self._run = str(files.root), files.locations, uuid4().hex
         context.cleanup.callback(readers.release, self._run)
-        if files.root.is_local:
-            self._members = [retrying(_read_footer, file) for file in files.members]
-        else:
-            with ThreadPoolExecutor(16) as pool:
-                self._members = list(pool.map(partial(retrying, _read_footer), files.members))
+        self._members = each(partial(retrying, _read_footer), files.members)
         _type_partition_keys(self._members)
 
         # For each column, its types and the first file of each. Files without rows can't disagree.
@@ -113,10 +110,10 @@ class ParquetTable(Table):
     def column(self, name: str) -> Column:
         found = [describe(name, kind, self._asides.get(name)) for kind in self._kinds(name)]
         column = found[0]
-        if name in self._lacking or len({(each.kind, each.width) for each in found}) > 1:
+        if name in self._lacking or len({(one.kind, one.width) for one in found}) > 1:
             return replace(column, problem=self._difference(name))
         if column.kind in (NUMBERS, VECTORS):
-            return replace(column, dtype=np.result_type(*(np.dtype(each.dtype) for each in found)))
+            return replace(column, dtype=np.result_type(*(np.dtype(one.dtype) for one in found)))
         return column
 
     def field(self, name: str) -> pa.Field:
@@ -184,7 +181,8 @@ class ParquetTable(Table):
         return Cut.of(
             [_Part(spans, values, carried) for spans in parts],
             (sum(span.stop - span.start for span in spans) for spans in parts),
-            held if sliced else step * row_bytes,
+            ship=False,
+            overhead=held if sliced else step * row_bytes,
         )
 
     def _spans(self, member: _Member, names: Sequence[str], step: int) -> Iterator[_Span]:
@@ -200,7 +198,7 @@ class ParquetTable(Table):
                 index += 1
             slices = even_spans(length, step)
             shared = request(tuple(range(first, index)), slices[0][1] if len(slices) > 1 else 0)
-            yield from (_Span(shared, member.implied, offset, *each) for each in slices if length)
+            yield from (_Span(shared, member.implied, offset, *rows) for rows in slices if length)
             offset += length
 
 
@@ -226,7 +224,7 @@ def _read_footer(file: File) -> _Member:
         sizes[name] = sizes.get(name, 0) + groups[0].column(leaf).total_uncompressed_size
         if pa.types.is_integer(schema.field(name).type):
             statistics = (group.column(leaf).statistics for group in groups)
-            if not schema.field(name).nullable or all(each and each.null_count == 0 for each in statistics):
+            if not schema.field(name).nullable or all(one and one.null_count == 0 for one in statistics):
                 complete.add(name)
     return _Member(file, schema, [group.num_rows for group in groups], implied, sizes, complete)
 

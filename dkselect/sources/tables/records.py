@@ -87,8 +87,7 @@ def read_head(text: IO[str], skip_rows: int) -> list[str]:
 
 
 def read_chunks(head: list[str], text: IO[str], dialect: Dialect, place: str) -> Iterator[Chunk]:
-    # Wide files get longer chunks, since each column of a chunk has a fixed cost.
-    size = min(2**24, max(2**22, 2**14 * len(dialect.names)))
+    size = _chunk_chars(len(dialect.names))
     pending, line = "".join(head[dialect.skip :]), dialect.skip
     while block := pending + text.read(size) + text.readline():
         n_lines = block.count("\n") + (not block.endswith("\n"))
@@ -98,6 +97,11 @@ def read_chunks(head: list[str], text: IO[str], dialect: Dialect, place: str) ->
             chunk, n_lines = _split_any(block, n_lines, text, dialect, line, place)
             yield chunk
         pending, line = "", line + n_lines
+
+
+def _chunk_chars(width: int) -> int:
+    """Wide files get longer chunks, since each column of a chunk has a fixed cost."""
+    return min(2**24, max(2**22, 2**14 * width))
 
 
 def _split_plain(block: str, n_lines: int, dialect: Dialect) -> list[pa.Array] | None:
@@ -153,7 +157,7 @@ def _split_any(
             hollow += [line] if raw[0].strip() else []
         elif len(cells) < least or any(map(str.strip, cells[width:])):
             raise DataError(
-                f"{place}, line {line:,} has {len(cells):,} fields where {width:,} are expected: "
+                f"{place}, line {line:,} should have {width:,} fields but has {len(cells):,}: "
                 f"{shown(raw[0])}. Fix or remove the line; if the file was misread, pass --sep or --skip-rows."
             )
         else:

@@ -12,23 +12,26 @@ from numpy.typing import NDArray
 
 from dkselect.errors import DataError
 from dkselect.options import Options
-from dkselect.sources.base import Block, Labeller, Parts, Run, Schema, Source
+from dkselect.sources.base import Block, Context, Labeller, Parts, Run, Schema, Source
 from dkselect.sources.tables import columns, labels
 from dkselect.sources.tables.rows import TILE_BYTES, Features, numbers
 from dkselect.sources.tables.table import Cut, Piece, Table, numpy_dtype
-from dkselect.storage import Location, retrying
+from dkselect.storage import Location
 
 Read = Callable[..., list[Piece]]
+Ids = dict[str, tuple[str, np.dtype[Any]]]
+"""For each id's name in an output, its column and its dtype there."""
 
 
 class TableSource(Source):
     """Whatever takes a look at the rows is put off until it is asked for, so that `predict` stays lazy."""
 
-    def __init__(self, table: Table, options: Options, expected: Schema | None) -> None:
-        self._table, self._weights = table, options.weights
+    def __init__(self, table: Table, options: Options, context: Context, expected: Schema | None) -> None:
+        self._table, self._weights, self._remote = table, options.weights, context.remote
         self.name, self.in_memory, self.locations = table.name, table.in_memory, table.locations
         self.notes = table.notes
         self._weight_column = options.weights if isinstance(options.weights, str) else None
+        self.weights_name = None if options.weights is None else self._weight_column or "weights"
         if self._weight_column is not None:
             columns.require(table, [self._weight_column], "for the weights")
             columns.numeric_column(table, self._weight_column)
@@ -65,10 +68,6 @@ class TableSource(Source):
     def _cut(self) -> Cut:
         return self._cut_with(())
 
-    @cached_property
-    def _cut_with_ids(self) -> Cut:
-        return self._cut_with(self.id_columns) if self.id_columns else self._cut
-
     def _cut_with(self, carried: Sequence[str]) -> Cut:
         weights = [] if self._weight_column is None else [self._weight_column]
         values = list(dict.fromkeys([*self._features.names, *weights]))
@@ -82,15 +81,16 @@ class TableSource(Source):
         return self._parts(self._cut, None)
 
     def blocks_with_ids(self) -> Parts[tuple[Block, dict[str, NDArray[Any]]]]:
-        """The rows of `blocks`, cut at `starts`, each part with its ids as `id_dtypes`."""
-        return self._parts(self._cut_with_ids, self.id_dtypes())
-
-    def starts(self) -> NDArray[np.int64]:
-        return self._cut_with_ids.starts
+        """The rows of `blocks`, perhaps cut elsewhere, each part with its ids as `id_dtypes`."""
+        named = zip(self.id_columns, self.id_dtypes().items(), strict=True)
+        ids = {name: (column, dtype) for column, (name, dtype) in named}
+        return self._parts(self._cut_with(self.id_columns) if ids else self._cut, ids)
 
     def id_dtypes(self) -> dict[str, np.dtype[Any]]:
         """Integers stay integers unless one may be null; all else is text, with "" for a null."""
-        fields = {name: self._table.field(name) for name in self.id_columns}
+        fields = dict(
+            zip(labels.output_names(self.id_columns), map(self._table.field, self.id_columns), strict=True)
+        )
         return {
             name: np.dtype(numpy_dtype(field.type))
             if pa.types.is_integer(field.type) and not field.nullable
@@ -98,14 +98,18 @@ class TableSource(Source):
             for name, field in fields.items()
         }
 
-    def _parts(self, cut: Cut, ids: dict[str, np.dtype[Any]] | None) -> Parts[Any]:
+    def _parts(self, cut: Cut, ids: Ids | None) -> Parts[Any]:
         parts = cut.parts
         read = partial(_block, parts.read, self._features, cut.starts, self._weight_column, ids)
         if self._weights is None or self._weight_column is not None:
             return replace(parts, read=read)
-        graph, keys = _cut_weights(self._weights, cut.starts, self.name)
-        inputs = [(*own, key) for own, key in zip(parts.inputs or (), keys, strict=True)]
-        return Parts(parts.count, read, {**parts.graph, **graph}, inputs)
+        weights = _split_weights(self._weights, cut.starts, self.name)
+        if not (self._remote or parts.inputs):
+            return replace(parts, read=partial(_with_weights, read, weights))
+        name = f"weights-{uuid4().hex}"
+        graph = {(name, index): each for index, each in enumerate(weights)}
+        inputs = [(key, *(parts.inputs[key[1]] if parts.inputs else ())) for key in graph]
+        return Parts(parts.count, partial(_given_weights, read), {**parts.graph, **graph}, inputs)
 
     def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
         of_pieces = partial(_labels, self._features, label)
@@ -114,12 +118,7 @@ class TableSource(Source):
         parts = replace(self._cut.parts, read=partial(_then, self._cut.parts.read, of_pieces))
         if self.in_memory:
             return self._table.wrap(np.concatenate(collect(parts)))
-        import dask.array as da
-
-        name, read = f"label-{uuid4().hex}", partial(retrying, parts.read)
-        tasks = {(name, i): (partial(read, i), *keys) for i, keys in enumerate(parts.inputs or ())}
-        chunks = (tuple(np.diff(self._cut.starts).tolist()),)
-        return da.Array({**parts.graph, **tasks}, name, chunks, meta=np.empty(0, np.int32))
+        return labels.lazy(parts, self._cut.starts)
 
     def check_keep(self, keep: Sequence[str]) -> None:
         """Refuses columns that `write_labels` couldn't carry."""
@@ -147,12 +146,12 @@ def _block(
     features: Features,
     starts: NDArray[np.int64],
     weight_column: str | None,
-    ids: dict[str, np.dtype[Any]] | None,
+    ids: Ids | None,
     index: int,
-    source: Any,
-    weights: Any = None,
+    *inputs: Any,
+    weights: NDArray[np.float64] | None = None,
 ) -> Any:
-    pieces = read(index, source)
+    pieces = read(index, *inputs)
     rows = features.rows(pieces)
     if len(rows) != (counted := starts[index + 1] - starts[index]):
         raise DataError(
@@ -166,7 +165,15 @@ def _block(
     )
     if ids is None:
         return block
-    return block, {name: _ids(pieces, name, dtype) for name, dtype in ids.items()}
+    return block, {name: _ids(pieces, column, dtype) for name, (column, dtype) in ids.items()}
+
+
+def _with_weights(read: Callable[..., Any], weights: Sequence[NDArray[np.float64]], index: int) -> Any:
+    return read(index, weights=weights[index])
+
+
+def _given_weights(read: Callable[..., Any], index: int, weights: NDArray[np.float64], *inputs: Any) -> Any:
+    return read(index, *inputs, weights=weights)
 
 
 def _ids(pieces: list[Piece], name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -181,16 +188,15 @@ def _labels(features: Features, label: Labeller, pieces: list[Piece]) -> NDArray
     return label(features.rows(pieces)).labels
 
 
-def _then(read: Read, function: Callable[[list[Piece]], Any], index: int, source: Any) -> Any:
-    return function(read(index, source))
+def _then(read: Read, function: Callable[[list[Piece]], Any], index: int, *inputs: Any) -> Any:
+    return function(read(index, *inputs))
 
 
-def _write(read: Read, writer: labels.Writer, index: int, source: Any) -> Any:
-    return writer.write(index, read(index, source))
+def _write(read: Read, writer: labels.Writer, index: int, *inputs: Any) -> Any:
+    return writer.write(index, read(index, *inputs))
 
 
-def _cut_weights(weights: Any, starts: NDArray[np.int64], name: str) -> tuple[dict[Any, Any], list[Any]]:
-    """A graph, and the key in it of each part's weights."""
+def _split_weights(weights: Any, starts: NDArray[np.int64], name: str) -> list[NDArray[np.float64]]:
     try:
         array = np.asarray(weights, np.float64)
     except (TypeError, ValueError):
@@ -199,6 +205,4 @@ def _cut_weights(weights: Any, starts: NDArray[np.int64], name: str) -> tuple[di
         raise DataError(
             f"The weights have shape {array.shape}, but {name} has {starts[-1]:,} rows. Give one per row."
         )
-    token = f"weights-{uuid4().hex}"
-    graph = {(token, i): part for i, part in enumerate(np.split(array, starts[1:-1]))}
-    return graph, list(graph)
+    return np.split(array, starts[1:-1])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
@@ -37,8 +38,19 @@ class Column:
     problem: str | None = None
 
 
+class Handle(ABC):
+    """What a part is read from."""
+
+    @abstractmethod
+    def load(self) -> list["Piece"]: ...
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise hash the data, to name a graph whose keys are unique already."""
+        return uuid4().hex
+
+
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Piece(Handle):
     """Consecutive rows of some columns.
 
     place, first: where they lie, for messages: a file or frame, and the rows before them in it.
@@ -77,8 +89,10 @@ class Cut:
     overhead: int = 0
 
     @classmethod
-    def of(cls, handles: Sequence[Any], lengths: Iterable[int], overhead: int = 0) -> "Cut":
-        """From one object per part, whose `load()` gives its pieces."""
+    def of(cls, handles: Sequence[Handle], lengths: Iterable[int], *, ship: bool, overhead: int = 0) -> "Cut":
+        """From a handle per part. `ship` puts them in the graph, so each goes only where it is read."""
+        if not ship:
+            return cls(Parts(len(handles), partial(_load_from, handles)), offsets(lengths), overhead)
         name = f"table-{uuid4().hex}"
         graph = {(name, index): handle for index, handle in enumerate(handles)}
         return cls(Parts(len(graph), _load, graph, [(key,) for key in graph]), offsets(lengths), overhead)
@@ -178,7 +192,11 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _load(index: int, handle: Any) -> list[Piece]:
+def _load_from(handles: Sequence[Handle], index: int) -> list[Piece]:
+    return handles[index].load()
+
+
+def _load(index: int, handle: Handle) -> list[Piece]:
     return handle.load()
 
 

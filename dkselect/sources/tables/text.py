@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from dkselect.errors import DataError, OptionError, StorageError
 from dkselect.options import Options
+from dkselect.sources.base import Context
 from dkselect.sources.tables import records
 from dkselect.sources.tables.cells import Census, convert
 from dkselect.sources.tables.columns import listing
 from dkselect.sources.tables.dialect import sniff
 from dkselect.sources.tables.files import File, Files
-from dkselect.sources.tables.table import Column, Cut, Piece, Table, unique_names
+from dkselect.sources.tables.table import Column, Cut, Handle, Piece, Table, unique_names
 from dkselect.storage import retrying
 
 _MEMORY_BYTES = 2**24
@@ -56,7 +57,7 @@ class _Chunk:
 
 
 @dataclass(frozen=True, eq=False)
-class _Stored:
+class _Stored(Handle):
     """Some columns of a chunk. Workers can't see the spool, so it is pickled as the data itself."""
 
     spool: _Spool
@@ -87,7 +88,8 @@ class _Stored:
 
 
 class CsvTable(Table):
-    def __init__(self, files: Files, options: Options) -> None:
+    def __init__(self, files: Files, options: Options, context: Context) -> None:
+        self._remote = context.remote
         self.name, self.locations = str(files.root), files.locations
         self._options, self._decimal = options, "." if options.decimal is None else options.decimal
         self._sep = "\t" if options.sep in ("\\t", "tab") else options.sep
@@ -162,8 +164,10 @@ class CsvTable(Table):
 
     def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
         if not self._chunks:
-            return Cut.of([Piece(self.name, 0, 0, dict.fromkeys(values, np.empty(0)), {})], [0])
-        return Cut.of(self._stored(values, carried), (chunk.n_rows for chunk in self._chunks))
+            return Cut.of([Piece(self.name, 0, 0, dict.fromkeys(values, np.empty(0)), {})], [0], ship=False)
+        return Cut.of(
+            self._stored(values, carried), (chunk.n_rows for chunk in self._chunks), ship=self._remote
+        )
 
     def _stored(self, values: Sequence[str], carried: Sequence[str]) -> list[_Stored]:
         numeric = {name: self._positions[name] for name in values}
