@@ -53,6 +53,7 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
             for name, dtype in beside.items()
         }
         record = {
+            "features": source.schema.features,
             "feature_names": source.schema.feature_names,
             "default_scale": source.default_scale,
             "ids": [*id_dtypes, *carried],
@@ -90,7 +91,11 @@ class _Writer:
     ) -> list[tuple[int, int]]:
         """Write one block; return (chunk, `index`) for each fragment left."""
         block, ids = read(index, *inputs)
-        columns = {self.matrix: block.rows, **ids, **({self.weights: block.weights} if self.weights else {})}
+        columns: dict[str, Any] = {
+            self.matrix: block.rows,
+            **ids,
+            **({self.weights: block.weights} if self.weights else {}),
+        }
         numbers = block.numbers
         numbers = numbers if isinstance(numbers, np.ndarray) else numbers + np.arange(len(block.rows))
         chunks = numbers // max(1, self.rows.longest())

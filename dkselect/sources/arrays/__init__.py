@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dkselect.errors import DataError
+from dkselect.errors import DataError, OptionError
 from dkselect.options import Options
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, variable_of
 from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of, unknown
@@ -30,7 +30,7 @@ def open_array(data: Any, options: Options, context: Context, expected: Schema |
     bundle = _bundle(data, "the array", options, context)
     for option in ("sep", "decimal", "encoding", "skip_rows"):
         if getattr(options, option) is not None:
-            raise DataError(f"{option} applies to CSV files, but {bundle.title} is an array. Leave it out.")
+            raise OptionError(f"{option} applies to CSV files, but {bundle.title} is an array. Leave it out.")
     layout = arrange(bundle, options, expected)
     variables, notes = list(layout.variables), []
     if len(variables) > 1 and options.features is None and expected is None:
@@ -124,7 +124,7 @@ def _settle_absent_chunks(variables: list[Variable], is_cube: bool, policy: str)
     """Tell each zarr array what its absent chunks hold."""
     zarrs = [variable for variable in variables if variable.stored.fill is not None]
     if not zarrs and policy != "error":
-        raise DataError(
+        raise OptionError(
             f"absent_chunks applies to zarr stores, which {variables[0].title} is not. Leave it out."
         )
     for variable in zarrs:

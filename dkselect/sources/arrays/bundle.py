@@ -31,7 +31,12 @@ CONVERTED = "dkselect"
 
 @dataclass(frozen=True)
 class Variable:
-    """name: in its group or dataset, if it is in one. title: for messages. graph: gives what `stored` needs."""
+    """One array of an input.
+
+    name: in its group or dataset, unless it was pointed at by itself.
+    title: for messages.
+    graph: computes the keys that `stored` needs.
+    """
 
     name: str | None
     title: str
@@ -87,11 +92,16 @@ def variable_of(data: Any, title: str, context: Context) -> Variable:
 
 def _from_dask(array: Any, title: str, context: Context) -> Variable:
     import dask
+    from dask.task_spec import TaskRef
 
     refuse_sparse(array._meta, title)
     if array.dtype != object:  # Those are looked at block by block.
         check_dtype(array.dtype, title)
+    # Optimising drops the futures of a persisted array from its graph, so they are put back.
+    layers = (layer for layer in array.__dask_graph__().layers.values() if layer.is_materialized())
+    graph = {key: task for layer in layers for key, task in layer.items() if isinstance(task, TaskRef)}
     (array,) = dask.optimize(array)
+    graph.update(array.__dask_graph__())
     sizes = list(array.chunks)
     for axis in np.flatnonzero(np.isnan(array.shape)):
         edge = array.to_delayed(optimize_graph=False)[
@@ -99,9 +109,7 @@ def _from_dask(array: Any, title: str, context: Context) -> Variable:
         ]
         sizes[axis] = [shape[axis] for shape in context.compute(*map(dask.delayed(np.shape), edge))]
     chunks = Grid(tuple(Cuts.of([int(size) for size in axis]) for axis in sizes))
-    return Variable(
-        None, title, Supplied(array.name, chunks, array.dtype), graph=dict(array.__dask_graph__())
-    )
+    return Variable(None, title, Supplied(array.name, chunks, array.dtype), graph=graph)
 
 
 def shipped(memory: Memory, chunks: Grid) -> tuple[Supplied, Graph]:

@@ -18,7 +18,7 @@ Decoder = Callable[[Bytes], NDArray[Any]]
 
 _COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc, "gzip": numcodecs.GZip}
 _FILLERS = (numcodecs.Zstd, numcodecs.Blosc)
-_UNWRITTEN = np.frombuffer(b"\x9dnot yet decoded\xf3", np.uint8)
+_UNWRITTEN = 0x9D  # Seldom the top byte of a measurement.
 
 
 def decoder_v2(array: Any) -> Decoder:
@@ -77,16 +77,13 @@ def _decode(
     return values.view(dtype).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
-def _decompress(step: Callable[..., Any], content: Bytes, size: int) -> Bytes:
+def _decompress(step: Callable[..., Any], content: Bytes, size: int) -> Any:
     """Into a NumPy buffer, which gets huge pages and so a fiftieth of the page faults."""
     values = np.empty(size, np.uint8)
-    tail = values[-len(_UNWRITTEN) :]
-    tail[:] = _UNWRITTEN
+    values[-1] = _UNWRITTEN
     step(content, values)
-    # numcodecs doesn't say when it has filled only part of the buffer.
-    if np.array_equal(tail, _UNWRITTEN):
-        raise ValueError(f"it holds fewer than {size:,} bytes")
-    return values
+    # numcodecs doesn't say when it has filled only part of the buffer. If it may have, let it make its own.
+    return step(content) if values[-1] == _UNWRITTEN else values
 
 
 def _check_crc32c(content: Any) -> Bytes:

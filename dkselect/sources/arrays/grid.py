@@ -13,7 +13,7 @@ Box = tuple[slice, ...]
 
 
 class Cuts(NamedTuple):
-    """One axis, cut in pieces. `starts` is a range if they are equal, which keeps any number of them small."""
+    """One axis, cut in pieces. `starts` is a range if they are equal, so that any number take no room."""
 
     starts: Sequence[int]
     length: int
@@ -41,7 +41,7 @@ class Cuts(NamedTuple):
         return min(self.starts.step, self.length) if isinstance(self.starts, range) else max(self.sizes())
 
     def meeting(self, span: slice) -> Iterator[tuple[int, slice, slice]]:
-        """Each piece that shares something with `span`: its index, and that part in the piece and in `span`."""
+        """Each piece that overlaps `span`: its index, and the overlap's place in it and in `span`."""
         for index in range(bisect_right(self.starts, span.start) - 1, bisect_left(self.starts, span.stop)):
             piece = self.span(index)
             low, high = max(piece.start, span.start), min(piece.stop, span.stop)
@@ -69,7 +69,7 @@ class Cuts(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """What a box shares with the chunk at `chunk`: that part's place `inside` the chunk and `within` the box."""
+    """The part of a box that lies in one chunk: its place `inside` the chunk and `within` the box."""
 
     chunk: tuple[int, ...]
     inside: Box
@@ -124,7 +124,7 @@ class Grid(NamedTuple):
         return numbers.ravel()
 
     def merged(self, target: int, fortran: bool = False) -> "Grid":
-        """Boxes joined to hold near `target` cells, first along the axis whose cells are neighbours in memory."""
+        """Boxes joined to hold near `target` cells, first along the axis that is fastest in memory."""
         axes, lengths = list(self.axes), [max(1, length) for length in self.longest()]
         for axis in range(len(axes)) if fortran else reversed(range(len(axes))):
             axes[axis] = axes[axis].merged(target * lengths[axis] / math.prod(lengths))

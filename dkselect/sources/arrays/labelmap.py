@@ -58,10 +58,10 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def write_box(reader: Reader, label: Labeller, arrays: Sequence[Any], index: int, *inputs: Any) -> Any:
-    """Write one whole chunk of the labels, and of the distances if `arrays` has a second. Returns the tally."""
+    """Write one chunk of labels, and of distances if `arrays` has a second. Returns the tally."""
     box = reader.grid.box(index)
-    *values, tally = label(reader(index, *inputs).rows)
-    for array, flat in zip(arrays, values, strict=False):
+    labels, distances, tally = label(reader(index, *inputs).rows)
+    for array, flat in zip(arrays, (labels, distances), strict=False):
         if len(flat):
             array[box] = flat.reshape(extent(box))
     return tally

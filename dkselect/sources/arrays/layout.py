@@ -58,6 +58,8 @@ def arrange(bundle: Bundle, options: Options, expected: Schema | None) -> Layout
     # Counted from the end, the first axis of a cube is not mistaken for that of a matrix.
     remembered = feature_dim if widest.dims or axis is None else axis - len(dims)
     chosen = tuple(variable.name for variable in variables if variable.name is not None)
+    if recorded := widest.attrs.get(CONVERTED):  # So that a model of the copy applies to the original.
+        chosen = tuple((recorded["features"] if take is None else names) or ())
     schema = Schema(width, names, chosen or None, None if remembered == -1 and len(dims) == 2 else remembered)
     return Layout(variables, fields, sizes, schema, take)
 
@@ -140,9 +142,10 @@ def _feature_axis(
         return 1
     if expected is not None and shape.count(expected.n_features) == 1:
         return shape.index(expected.n_features)
+    choices = ", ".join(dims or map(str, range(len(shape))))
     raise DataError(
-        f"{variable.title} is {describe(dims, shape)}, and it isn't evident which dimension holds the features. "
-        f"Pass --feature-dim with one of {', '.join(dims or map(str, range(len(shape))))} (in Python, feature_dim=)."
+        f"{variable.title} is {describe(dims, shape)}, and it isn't evident which dimension holds the "
+        f"features. Pass --feature-dim with one of {choices} (in Python, feature_dim=)."
     )
 
 

@@ -14,7 +14,7 @@ from dkselect.storage import Location
 
 
 class NpyFile(Stored):
-    """Read by byte range and not through a memory map, whose pages would stay resident and which no URL has."""
+    """Read by byte range: a memory map's pages would stay resident, and a URL can't be mapped."""
 
     def __init__(self, location: Location) -> None:
         self.location = location

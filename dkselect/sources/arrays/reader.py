@@ -137,7 +137,7 @@ def _gather_rows(field: Field, box: Box, dtype: np.dtype[Any], supply: Supply) -
     shape, rows = (*extent(box), field.width), None
     for within, values in field.pieces(box, slice(0, field.width), supply):
         if values.shape == shape and field.packing == PLAIN and type(values) is np.ndarray:
-            return np.require(values, dtype, "CA")
+            return np.require(values, dtype, ["C", "A"])
         rows = np.empty(shape, dtype) if rows is None else rows
         field.packing.unpack(values, rows[within])
     assert rows is not None

@@ -73,9 +73,10 @@ def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[s
         variable.encoding.update(compressors=[ZstdCodec(), Crc32cCodec()])
         variables[name] = variable
     dataset = xr.Dataset(coords=xr.Coordinates(variables, indexes={}), attrs=dict(group.attrs))
+    lazy = any(variable.chunks is not None for variable in variables.values())
     with _unspecified_allowed():
-        writes = dataset.to_zarr(group.store, mode="a", compute=not dataset.chunks, consolidated=False)  # type: ignore[call-overload]
-    if dataset.chunks:
+        writes = dataset.to_zarr(group.store, mode="a", compute=not lazy, consolidated=False)  # type: ignore[call-overload]
+    if lazy:
         compute(writes)
     return [str(name) for name in variables if name not in coords.dims]
 

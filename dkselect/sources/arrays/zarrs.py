@@ -81,6 +81,8 @@ class ZarrBundle(Bundle):
         self.node, self.location = node, location
         is_array = isinstance(node, zarr.Array)
         title = str(location or f"the zarr {'array' if is_array else 'group'}")
+        if not is_array:
+            _refuse_sparse(node, title)
         super().__init__(title, _variable(None, title, node, location) if is_array else None)
 
     @cached_property
@@ -154,7 +156,6 @@ class ZarrBundle(Bundle):
 
 def _arrays_in(group: Any) -> dict[str, Any]:
     """By relative path. Those of subgroups count only if the group has none of its own."""
-    _refuse_sparse(group, "the group")
 
     async def names() -> list[str]:
         return [name async for name in group.store.list_dir(group.path)]
