@@ -1,19 +1,19 @@
 """The default rule: the finest K whose clusters are all parted by valleys. See docs/choosing-k.md."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dkselect.criteria.curve import ELBOW_FACTOR
-from dkselect.criteria.valleys import CERTAIN, FAINT, SIGNIFICANT, Survey, survey
-from dkselect.kernels import Points, Solution
-from dkselect.kernels.criteria import Halves
+from dkselect.criteria.valleys import CERTAIN, FAINT, SIGNIFICANT, Survey
 
-# Faint valleys count where the SSE falls this many times faster into K than after it.
-_BEND = 1.6
-# With fewer rows to a cluster, k-means finds bends and faint valleys in any data.
-_ROWS_FOR_FAINT = 25
+# The curve bends where the SSE falls this many times faster into K than after it.
+_BEND = 1.7
+# At a bend, faint valleys are enough if their mean score times that factor reaches this.
+_SUPPORT = 4.0
+# Below this factor the curve does not bend at all.
+_SLIGHT_BEND = 1.2
 # Clusters overlap where a valley keeps more than this share of the density.
 _OVERLAP = 0.5
 
@@ -26,98 +26,105 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(
-    surveys: Sequence[Survey], sharpness: Mapping[int, float], beyond: Iterator[Survey], n_rows: float
-) -> Choice:
+def choice(candidates: Iterable[int], status: str, reason: str) -> Choice:
+    return Choice(tuple(dict.fromkeys(candidates)), status, reason)
+
+
+def choose(surveys: Sequence[Survey], sharpness: Mapping[int, float], beyond: Iterable[Survey]) -> Choice:
     """`surveys` are of the K asked for, in order, and `beyond` of ever finer fits past the last of them.
 
-    sharpness: for each K, how many times faster the SSE falls into it than after it.
-    n_rows: independent rows in the sample.
+    `sharpness` says for each K how many times faster the SSE falls into it than after it.
     """
-
-    def stands(model: Survey) -> bool:
-        if model.groups(SIGNIFICANT) == model.clusters:
-            return True
-        bent = sharpness[model.k] >= _BEND and n_rows >= _ROWS_FOR_FAINT * model.clusters
-        return bent and model.doubtful >= FAINT and model.peaked
-
-    standing = [model for model in surveys if model.clusters > 1 and stands(model)]
+    standing = [model for model in surveys if _stands(model, sharpness[model.k])]
     # Of the models with equally many clusters that count, the first spends the fewest centres on strays.
     best = max(standing, key=lambda model: model.clusters, default=None)
-    found, top = best.clusters if best else 1, surveys[-1]
-    finer = _look_beyond(beyond, surveys, found)
-    room = max(model.clusters for model in surveys)
+    found, fallback = (best.clusters, [best.k]) if best else (1, [])
+    top, room = surveys[-1], max(model.clusters for model in surveys)
 
-    if (seen := max((model.groups(SIGNIFICANT) for model in finer), default=1)) > room:
-        reason = f"The data has at least {seen} groups, more than K = {top.k} can part; search larger K."
-        return Choice(_distinct(top.k, best.k if best else top.k), "range_too_small", reason)
+    finer: list[Survey] = []
+    for model in beyond:
+        # Each further fit has more valleys that could be chance, so it must show certain ones.
+        if (seen := model.groups(CERTAIN if finer else SIGNIFICANT)) > room:
+            strays = f", as stray rows take {top.k - room} of its centres" if room < top.k else ""
+            reason = f"The data has at least {seen} groups, too many for K = {top.k}{strays}; try larger K."
+            return choice([top.k, *fallback], "range_too_small", reason)
+        finer.append(model)
+        if best and model.groups(CERTAIN) <= found:
+            break
+    if best is top and sharpness[top.k] < _SLIGHT_BEND:
+        reason = f"Valleys part all the clusters at K = {top.k} and the SSE is still falling; try larger K."
+        return choice(fallback, "range_too_small", reason)
 
-    if (lasting := _lasting_groups([*surveys, *finer])) > found:
+    if (lasting := _lasting_groups([*surveys, *finer], room)) > found:
         k = next(model.k for model in surveys if model.clusters >= lasting)
+        nearest = sorted((model.k for model in surveys), key=lambda other: abs(other - k))[:2]
         reason = f"The data has about {lasting} groups, but no K that was tried gives each its own cluster."
-        return Choice(_distinct(k, best.k if best else 1), "ambiguous", reason)
+        return choice([k, *(fallback or nearest)], "ambiguous", reason)
 
-    # Finer models that just failed to stand, the nearest miss first.
-    close = [
-        model
-        for model in surveys
-        if found < model.clusters <= found + 2 and model.doubtful * sharpness[model.k] >= 2.5
-    ]
-    close.sort(key=lambda model: -model.doubtful * sharpness[model.k])
+    close = _close_calls(surveys, sharpness, best)
     if best is None:
         reason = (
             f"No K up to {top.k} has valleys between its clusters, so the data looks like one group; "
             "`fit` or another criterion can still partition it."
         )
-        return Choice((1, *(model.k for model in close if model.peaked)), "no_structure", reason)
+        return choice([1, *close], "no_structure", reason)
 
-    levels = [model for model in standing if model.clusters < found and sharpness[model.k] >= ELBOW_FACTOR]
-    levels.sort(key=lambda model: -sharpness[model.k])
-    candidates = _distinct(best.k, *(model.k for model in (*levels, *close)))
-    if best.k > found:
-        doubt = f"; the other {best.k - found} of K = {best.k} hold only a few stray rows"
-        candidates += tuple(model.k for model in surveys if model.k == found not in candidates)
-    elif levels:
-        doubt = f", which nest in {levels[0].clusters} larger ones"
-    elif best.groups(SIGNIFICANT) < found or best.levels.max(initial=0) > _OVERLAP:
-        doubt = ", but some of them overlap"
-    elif close or any(model.groups(CERTAIN) > found for model in (*surveys, *finer)):
-        doubt = ", and there are signs of more"
-    elif best is top and not finer:
-        doubt = ", but no larger K was tried"
-    else:
-        return Choice(candidates, "clear", f"Deep valleys part all {found} clusters, and no finer model's.")
-    return Choice(candidates, "ambiguous", f"Valleys part {found} groups{doubt}.")
+    coarser = [model.k for model in standing if model.clusters < found]
+    nests = sorted((k for k in coarser if sharpness[k] >= ELBOW_FACTOR), key=lambda k: -sharpness[k])
+    hinted = [model.k for model in surveys if model.groups(CERTAIN) > found][:1]
+    doubt = _doubt(best, sharpness[best.k], nests, close + hinted)
+    if doubt is None:
+        return choice(
+            fallback, "clear", f"Deep valleys part the {found} clusters, and the SSE levels off there."
+        )
+    strayless = [model.k for model in surveys if model.k == found < best.k]
+    runners_up = strayless + nests + close + hinted or coarser[-1:] or [1]
+    return choice([best.k, *runners_up], "ambiguous", f"Valleys part {found} groups, but {doubt}.")
 
 
-def doublings(sample: Halves, points: Points, fit: Solution, most: int) -> Iterator[Survey]:
-    """Surveys of quick fits to the sample, each splitting every cluster of the one before, up to `most`."""
-    while 2 * len(fit.centers) <= min(most, sample.weights.sum() / 8):
-        members = np.zeros(len(fit.centers), np.intp)
-        members[fit.labels] = np.arange(len(fit.labels))
-        halves, gains = points.bisect(fit, points.rows[members], 0.0, 4)
-        if not gains.any():
-            return
-        fit = points.lloyd(np.vstack([halves[0], halves[1, gains > 0]]), 1e-2, 5)
-        yield survey(sample, fit)
+def _stands(model: Survey, sharpness: float) -> bool:
+    if model.groups(SIGNIFICANT) == model.clusters:
+        return model.clusters > 1
+    return sharpness >= _BEND and model.doubtful >= FAINT and _support(model, sharpness) >= 1
 
 
-def _look_beyond(beyond: Iterator[Survey], surveys: Sequence[Survey], found: int) -> list[Survey]:
-    """One finer fit, and more only while the range has settled nothing."""
-    finer = []
-    for model in beyond:
-        finer.append(model)
-        if found > 1 and model.groups(CERTAIN) <= found:
-            break
-    return finer
+def _support(model: Survey, sharpness: float) -> float:
+    """The joint evidence of the bend and the valleys that are not certain, as a share of what is enough."""
+    # With few rows to a cluster, k-means finds bends and faint valleys in any data.
+    enough = _SUPPORT * (1 + 5 * model.clusters / model.n_rows)
+    return model.doubtful * sharpness / enough if model.peaked else 0.0
 
 
-def _lasting_groups(surveys: Sequence[Survey]) -> int:
+def _close_calls(surveys: Sequence[Survey], sharpness: Mapping[int, float], best: Survey | None) -> list[int]:
+    """The K just above `best` that have half the support to stand, and a bend not dwarfed by its own."""
+    found, least_bend = (
+        (best.clusters, max(_SLIGHT_BEND, sharpness[best.k] / 3)) if best else (1, _SLIGHT_BEND)
+    )
+    support = {
+        model.k: _support(model, sharpness[model.k])
+        for model in surveys
+        if found < model.clusters <= found + 2 and sharpness[model.k] >= least_bend
+    }
+    return sorted((k for k in support if support[k] >= 0.5), key=lambda k: -support[k])
+
+
+def _lasting_groups(surveys: Sequence[Survey], most: int) -> int:
     """The most groups seen in three models, or in half of those that have enough clusters to show them."""
-    groups = np.array([model.groups(CERTAIN) for model in surveys])
+    groups = np.array([min(model.groups(CERTAIN), most) for model in surveys])
     clusters = np.array([model.clusters for model in surveys])
     return max(n for n in {1, *groups.tolist()} if np.sum(groups >= n) >= min(3, np.sum(clusters >= n) / 2))
 
 
-def _distinct(*ks: int) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(ks))
+def _doubt(best: Survey, sharpness: float, nests: Sequence[int], finer: Sequence[int]) -> str | None:
+    """What keeps the finest model that stands from being clear."""
+    if best.k > best.clusters:
+        return f"it takes K = {best.k} to do so, as stray rows take the other centres"
+    if nests:
+        return f"they nest in the larger ones of K = {nests[0]}"
+    if best.levels.max(initial=0) > _OVERLAP:
+        return "some of them overlap"
+    if best.groups(SIGNIFICANT) < best.clusters:
+        return "there are too few rows to be sure of them all"
+    if finer:
+        return f"K = {finer[0]} shows signs of more"
+    return "the SSE does not level off there" if sharpness < _SLIGHT_BEND else None

@@ -25,7 +25,7 @@ def pham(ks: ArrayLike, sse: Floats, previous_sse: Floats, n_features: int) -> F
     return np.divide(sse, alpha * previous_sse, out=np.ones(len(ks)), where=defined)
 
 
-def falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
+def _falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
     """Along `ks`, the fall of log SSE into each K, and the fall after it; NaN at both ends.
 
     The second is scaled to the same step in log K, in which data without clusters falls at a steady rate.
@@ -44,9 +44,15 @@ def falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
     return before, after
 
 
+def sharpness(ks: ArrayLike, sse: ArrayLike) -> Floats:
+    """How many times faster the SSE falls into each K than after it."""
+    before, after = _falls(ks, sse)
+    return before / np.maximum(after, ZERO)
+
+
 def bends(ks: ArrayLike, sse: ArrayLike) -> Floats:
     """By how much the fall into each K exceeds `ELBOW_FACTOR` times the fall after it."""
-    before, after = falls(ks, sse)
+    before, after = _falls(ks, sse)
     return before - ELBOW_FACTOR * after
 
 

@@ -12,7 +12,8 @@ _GAP_ROWS, _GAP_ROWS_PER_CLUSTER = 2000, 20
 
 def silhouette(distances: Floats, weights: Floats | None) -> float:
     """The simplified silhouette, from (2, m) squared distances to the nearest and the next nearest centre."""
-    ratios = np.divide(*distances, out=np.ones(distances.shape[1]), where=distances[1] > 0)
+    nearest, second = distances
+    ratios = np.divide(nearest, second, out=np.ones(len(second)), where=second > 0)
     return 1 - float(np.average(np.sqrt(ratios), weights=weights))
 
 

@@ -1,20 +1,24 @@
 """The valley test: do the rows thin out between neighbouring clusters?"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.criteria.evidence import Floats
-from dkselect.kernels import Solution
+from dkselect.kernels import Points, Solution
 from dkselect.kernels.criteria import MARGIN, STEPS, Halves, profiles, spanning_tree
 
 # In standard errors. Evenly spread rows, the worst case, reach these about 1 time in 8, in 500, and never.
-FAINT, SIGNIFICANT, CERTAIN = 2.0, 3.5, 5.0
+FAINT, SIGNIFICANT, CERTAIN = 1.5, 3.5, 5.0
 # A valley must be a tenth lower than its peaks, however many rows vouch for it.
 _SHALLOWEST = 0.9
 # At the profile's ends, overlapping Gaussians keep half of their density, and an even spread nearly all.
 _TAPER = 0.7
+# A cluster with fewer rows than this shows no certain valley, however far it lies from the rest.
+_LEAST_ROWS = 10
+_QUICK_TOL, _QUICK_STEPS = 1e-2, 5
 # Windows, in bins: a peak may lie anywhere, and a valley anywhere between the two means.
 _PEAK = 3
 _STARTS, _WIDTHS = np.array(
@@ -27,12 +31,14 @@ class Survey:
     """The valleys of one model, along the shortest tree that joins its centres.
 
     Minor clusters, with under a tenth of an even share of the rows, are leaves of the tree.
+    n_rows: the independent rows in the sample.
     profiles: (n_major - 1, n_bins) of the edges between major clusters.
     scores, levels: of those edges, as `valleys` gives them.
-    islands: the number of minor clusters that have ten rows or more and lie beyond a certain valley.
+    islands: the number of minor clusters that lie beyond a certain valley.
     """
 
     k: int
+    n_rows: float
     profiles: Floats
     scores: Floats
     levels: Floats
@@ -68,11 +74,33 @@ def survey(sample: Halves, fit: Solution) -> Survey:
     major: NDArray[np.bool_] = sizes >= min(max(sizes.sum() / (10 * k), 4), sizes.max())
     near_border = fit.distances[1] < 2 * fit.distances[0]
     edges = spanning_tree(fit.centers, major, fit.ranks.compress(near_border, axis=1))
-    edges = edges[major[edges[:, 1]] | (sizes[edges[:, 1]] >= 10)]
+    edges = edges[major[edges[:, 1]] | (sizes[edges[:, 1]] >= _LEAST_ROWS)]
     counts = profiles(sample, labels, fit.centers, edges)
     scores, levels = valleys(counts)
     inner = major[edges[:, 1]]
-    return Survey(k, counts[inner], scores[inner], levels[inner], int(np.sum(scores[~inner] >= CERTAIN)))
+    return Survey(
+        k, sizes.sum(), counts[inner], scores[inner], levels[inner], int(np.sum(scores[~inner] >= CERTAIN))
+    )
+
+
+def bisected(points: Points, centers: Floats) -> tuple[Floats, float]:
+    """`centers` with every cluster split in two, and the largest share of the SSE that one split saves."""
+    # Bisection takes each centre for the mean of its rows, so the centres first settle on the sample.
+    fit = points.lloyd(centers, _QUICK_TOL, _QUICK_STEPS)
+    members = np.zeros(len(centers), np.intp)
+    members[fit.labels] = np.arange(len(fit.labels))
+    halves, gains = points.bisect(fit, points.rows[members], reach=0.0, rounds=4)
+    return np.vstack([halves[0], halves[1, gains > 0]]), gains.max() / fit.sse if fit.sse else 0.0
+
+
+def doublings(sample: Halves, points: Points, centers: Floats, most: int) -> Iterator[Survey]:
+    """Surveys of two quick fits to the sample: from `centers`, and from twice as many, up to `most`."""
+    most = min(most, int(sample.weights.sum() / _LEAST_ROWS))
+    if len(centers) <= most:
+        fit = points.lloyd(centers, _QUICK_TOL, _QUICK_STEPS)
+        yield survey(sample, fit)
+        if 2 * len(centers) <= most:
+            yield survey(sample, points.lloyd(bisected(points, fit.centers)[0], _QUICK_TOL, _QUICK_STEPS))
 
 
 def valleys(counts: Floats) -> tuple[Floats, Floats]:

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from dkselect.criteria import auto, curve, sampled
+from dkselect.criteria import auto, curve, sampled, valleys
 from dkselect.criteria.auto import Choice
 from dkselect.criteria.evidence import Evidence, Floats, Verdict
 from dkselect.criteria.halves import prepare
-from dkselect.criteria.valleys import survey
 from dkselect.kernels import Points
 
 _LOWEST_WINS = ("pham", "davies_bouldin", "bic")
-# The fits that look past the range have at most this many times its largest K.
-_LOOKAHEAD = 4
+# Past a range that ends above this K, a second look would cost a good part of the sweep itself.
+_TWO_DOUBLINGS = 128
 
 
 def judge(evidence: Evidence, criterion: str) -> Verdict:
@@ -28,9 +27,6 @@ def judge(evidence: Evidence, criterion: str) -> Verdict:
         scores["gap"], errors = sampled.gap(rows, weights, ks, evidence.spherical, rng)
         rankings["gap"] = list(filter(None, [sampled.gap_pick(ks, scores["gap"], errors)]))
     pham_ks = tuple(sorted(rankings["pham"]))
-    if by_valleys.status == "ambiguous" and len(by_valleys.candidates) == 1:
-        runner_up = next((k for k in rankings["silhouette"] if k not in by_valleys.candidates), 1)
-        by_valleys = by_valleys._replace(candidates=(*by_valleys.candidates, runner_up))
     rankings = {"auto": list(by_valleys.candidates), **rankings}
 
     picks = {name: ranking[0] if ranking else None for name, ranking in rankings.items()}
@@ -69,22 +65,25 @@ def _study_sample(
     evidence: Evidence, rows: Floats, weights: Floats | None, rng: np.random.Generator
 ) -> tuple[Floats, Choice]:
     """The silhouettes along `ks` and the choice of "auto", which share the distances to the centres."""
-    most = _LOOKAHEAD * int(evidence.ks[-1])
+    top = int(evidence.ks[-1])
+    most = 4 * top if top <= _TWO_DOUBLINGS else 2 * top
     sample, unrounded = prepare(rows, weights, rng)
-    points = Points(sample.rows[:, : rows.shape[1]], sample.weights, most, evidence.spherical)
-    given = Points(rows, weights, most) if unrounded else None
+    points = Points(sample.rows[:, : rows.shape[1]], sample.weights, most)
+    given = Points(rows, weights, top) if unrounded else None
     silhouettes, surveys = [], []
     for centers in evidence.centers:
         fit = points.lloyd(centers, tol=0.0, max_steps=0)
         distances = given.lloyd(centers, tol=0.0, max_steps=0).distances if given else fit.distances
         silhouettes.append(sampled.silhouette(distances, weights) if len(centers) > 1 else np.nan)
-        surveys.append(survey(sample, fit))
+        surveys.append(valleys.survey(sample, fit))
 
-    known_ks, known_sse = _known_curve(evidence)
-    before, after = curve.falls(known_ks, known_sse)
-    sharpness = dict(zip(known_ks.tolist(), before / np.maximum(after, curve.ZERO), strict=True))
-    beyond = auto.doublings(sample, points, fit, most)
-    return np.array(silhouettes), auto.choose(surveys, sharpness, beyond, sample.weights.sum())
+    ks, sse = _known_curve(evidence)
+    sharpness = dict(zip(ks.tolist(), curve.sharpness(ks, sse), strict=True))
+    # The best split of the last model carries the curve one step past the range.
+    doubled, saving = valleys.bisected(points, evidence.centers[-1])
+    sharpness[top] = curve.sharpness([*ks, top + 1], [*sse, sse[-1] * (1 - saving)])[-2]
+    beyond = valleys.doublings(sample, points, doubled, most)
+    return np.array(silhouettes), auto.choose(surveys, sharpness, beyond)
 
 
 def _ranking(evidence: Evidence, name: str, scores: Floats) -> list[int]:
@@ -104,7 +103,7 @@ def _exact_fit(k: int, n_rows: int, by_valleys: Choice) -> Choice:
     if 2 * k <= n_rows:
         return Choice((k,), "clear", f"The rows take only {k} distinct values, which K = {k} fits exactly.")
     reason = f"K = {k} fits the {n_rows} rows exactly, but only by giving rows clusters of their own."
-    return Choice(tuple(dict.fromkeys((k, *by_valleys.candidates))), "ambiguous", reason)
+    return auto.choice([k, *by_valleys.candidates], "ambiguous", reason)
 
 
 def _checked(criterion: str, ranking: list[int], by_valleys: Choice) -> Choice:
@@ -113,7 +112,7 @@ def _checked(criterion: str, ranking: list[int], by_valleys: Choice) -> Choice:
     pick = f'The "{criterion}" criterion ' + (f"picks K = {k}" if ranking else "has no answer, so K = 1")
     finding = by_valleys.reason[0].lower() + by_valleys.reason[1:]
     if k == by_valleys.candidates[0]:
-        return by_valleys._replace(reason=f"{pick}, as does the valley test: {finding}")
+        return by_valleys._replace(reason=f"{pick}, and the valley test agrees: {finding}")
     status = "range_too_small" if by_valleys.status == "range_too_small" else "ambiguous"
-    candidates = tuple(dict.fromkeys((k, *by_valleys.candidates, *ranking[:3])))
-    return Choice(candidates, status, f"{pick}, but the valley test disagrees: {finding}")
+    candidates = [k, *by_valleys.candidates, *ranking[:3]]
+    return auto.choice(candidates, status, f"{pick}, but the valley test disagrees: {finding}")

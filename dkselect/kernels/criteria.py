@@ -77,7 +77,7 @@ def _prim(
     edges: Ints,
 ) -> None:
     """`costs` holds each centre's cheapest edge to the tree so far, and -1 once it is in the tree."""
-    last = np.int64(parents[0])
+    last = int(parents[0])
     for e in range(len(edges)):
         for n in range(borders.shape[1]):
             if borders[0, n] == last or borders[1, n] == last:
@@ -99,7 +99,7 @@ def _prim(
 def _average(
     rows: Floats, weights: Floats, half: Ints, labels: Ints, centers: Floats, means: Floats, sizes: Floats
 ) -> None:
-    """Row 2c + h of `means` becomes the mean of cluster c in half h, or the centre if it has no rows there."""
+    """Row 2c + h of `means` becomes the mean of cluster c in half h; the centre, if it has no rows."""
     for r in range(len(rows)):
         slot = 2 * labels[r] + half[r]
         sizes[slot] += weights[r]
@@ -127,7 +127,7 @@ def _count(
     nearness: Floats,
     counts: Floats,
 ) -> None:
-    """`lines` holds the normal of each wall of the region, then each half's line, the midpoint and the axis."""
+    """`lines` holds the normals of the region's walls, each half's line, the midpoint and the axis."""
     width, own = rows.shape[1], len(limits)
     middle, axis = own + 2, own + 3
     for p in range(len(pairs)):
@@ -144,7 +144,7 @@ def _count(
         # A row faces the border if, slid along the axis to the midplane, it is no nearer to a third centre.
         n_walls = min(own, len(centers) - 2)
         for wall in range(n_walls):
-            third = np.int64(0)
+            third = 0
             for c in range(len(centers)):
                 third = c if nearness[c] < nearness[third] else third
             along = _dot(centers, third, lines, middle, lines, axis, 0.0) / (4 * radius)
