@@ -22,11 +22,10 @@ import zarr
 
 import dkselect
 
-LABELLING = "Writing labels"
+BEGUN, LABELLING = "started", "Writing labels"
 
 
 def start(folder, seed):
-    """The job's process, just after its first line of progress."""
     words = f"--k 1-12 --criterion bic --tol 1e-6 --seed {seed} --distance --overwrite --json".split()
     paths = ["../data.zarr", "--out", "run", "--labels", "labels"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -62,16 +61,16 @@ def outputs(folder):
 
 
 def steps(log):
-    return [line for line in log.splitlines() if "Lloyd step" in line and ": 0 of" in line]
+    return [line for line in log.splitlines() if "Lloyd step" in line and "started" in line]
 
 
 def undisturbed(folder):
     """The log of a run, and the seconds from its first line and from its labelling to its end."""
     process = start(folder, seed=0)
-    log, began = read_until(process, "tasks"), time.monotonic()
+    log, began = read_until(process, BEGUN), time.monotonic()
     log, labelling = log + read_until(process, LABELLING), time.monotonic()
     log += finish(process)[1]
-    return log, {"tasks": time.monotonic() - began, LABELLING: time.monotonic() - labelling}
+    return log, {BEGUN: time.monotonic() - began, LABELLING: time.monotonic() - labelling}
 
 
 def killed(folder, mark, delay):

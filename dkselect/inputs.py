@@ -53,11 +53,16 @@ def opened(
     data: Any, options: Options, expected: Schema | None = None, outputs: Iterable[Location] = ()
 ) -> Iterator[Input]:
     """Open `data`, refusing it if any of `outputs` overlaps it."""
+    # Opening a CSV reads it, so an identity taken afterwards could be that of a later file.
+    path = path_of(data)
+    file = (Location.of(data),) if path is not None and os.path.isfile(path) else None
+    before = identify(file or ())
     with Runner(options) as runner:
         source = source_of(data, options, runner, expected)
         for output in outputs:
             check_apart(output, source.locations)
-        yield Input(source, runner, options, path_of(data), identify(source.locations))
+        identity = before if source.locations == file else identify(source.locations)
+        yield Input(source, runner, options, path, identity)
 
 
 def source_of(data: Any, options: Options, runner: Runner, expected: Schema | None) -> Source:

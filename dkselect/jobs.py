@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from importlib.metadata import version
 from itertools import islice, pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from dkselect import lineage, sweep
+from dkselect import __version__, lineage, sweep
 from dkselect.errors import DataError, OptionError
 from dkselect.inputs import RUNNING, Input, checked
 from dkselect.model import Model, checked_centers
@@ -102,7 +101,7 @@ class Job:
             return None
         source = found.source
         data = [found.identity, found.path, source.n_rows, str(source.dtype), vars(source.schema)]
-        job = {**self.settings, "data": digest(plain(data)), "version": version("dkselect")}
+        job = {**self.settings, "data": digest(plain(data)), "version": __version__}
         return Checkpoint(folder, job, knows_data=found.identity is not None)
 
     def run(self, found: Input, checkpoint: Checkpoint | None) -> Any:

@@ -3,14 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from dkselect.errors import DataError
 from dkselect.kernels import Codebook
-from dkselect.sources.base import Labelled
+from dkselect.sources.base import Labelled, working_dtype
 from dkselect.stats import Floats
+from dkselect.storage.files import each
 from dkselect.storage.records import plain
+
+# The kernel's time per row goes as (features + 8) * (K + 8). This much of it is about a millisecond:
+# long beside handing a slice to a thread, and short enough for the threads to finish together.
+_SLICE_WORK = 2**26
+_FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,22 @@ class Labeller:
         counts = np.bincount(nearest + 1, minlength=len(self.ids) + 1)
         sse = squares.sum(where=nearest >= 0) if counts[0] else squares.sum()
         return Labelled(labels, np.sqrt(squares, out=squares), Tally(counts[1:], int(counts[0]), float(sse)))
+
+    def label_matrix(self, rows: NDArray[Any]) -> NDArray[np.int32]:
+        """(n,) the labels of (n, n_features) numbers in memory, of any type and layout.
+
+        Threads fill in their own slices. A Dask graph would cost as much again, to join the pieces up.
+        """
+        labels, dtype = np.empty(len(rows), np.int32), working_dtype(rows.dtype)
+        step = max(_FEWEST_ROWS, _SLICE_WORK // ((rows.shape[1] + 8) * (len(self.ids) + 8)))
+
+        def fill(start: int) -> None:
+            part = slice(start, start + step)
+            labels[part] = self(np.ascontiguousarray(rows[part], dtype)).labels
+
+        starts = range(0, len(rows), step)
+        each(fill, starts, dask.config.get("num_workers", None) or CPU_COUNT)
+        return labels
 
 
 @dataclass(frozen=True, eq=False)

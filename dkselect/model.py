@@ -17,14 +17,12 @@ from dkselect.labelling import Labeller, Labelling, ratio
 from dkselect.options import Options
 from dkselect.passes import Runner
 from dkselect.result import Result, Training
-from dkselect.sources.base import Schema, working_dtype
+from dkselect.sources.base import Schema
 from dkselect.stats import Space
 from dkselect.storage.files import explained
 from dkselect.storage.output import DATASET, Manifest, Output, claim
 from dkselect.storage.records import Record
 
-# Up to this many multiplications, labelling an array at once is faster than handing it to threads.
-_SMALL_WORK = 2**23
 _PER_CLUSTER = ("centers", "sizes", "cluster_sse", "cluster_ids")
 
 
@@ -100,8 +98,8 @@ class Model(Result):
 
         In memory for data in memory, and lazy otherwise. `options` say how to read it and where to run.
         """
-        if not options and self._is_small_matrix(data):
-            return self._labeller(np.ascontiguousarray(data, working_dtype(data.dtype))).labels
+        if not options and self._is_matrix(data):
+            return self._labeller.label_matrix(data)
         settings = labelling_options(self, data, "predict", options)
         label = replace(self._labeller, strict=settings.missing == "error")
         with Runner(settings) as runner:
@@ -145,12 +143,11 @@ class Model(Result):
     def _labeller(self) -> Labeller:
         return Labeller(Codebook(self.centers, self.space.factor, self.space.spherical), self.cluster_ids)
 
-    def _is_small_matrix(self, data: Any) -> bool:
+    def _is_matrix(self, data: Any) -> bool:
         return (
             type(data) is np.ndarray
             and data.shape[1:] == (self.schema.n_features,)
             and data.dtype.kind in "biuf"
-            and 0 < data.size * (self.k + 8) <= _SMALL_WORK
             and self.schema.feature_dim in (None, 1, -1)
         )
 

@@ -45,8 +45,8 @@ class _Log:
         now = time.monotonic()
         if event.done == 0 or now - self._last >= _LOG_INTERVAL:
             self._last = now
-            line = f"[{now - self._start:6.1f} s] {event.stage}: {event.done:,} of {event.total:,} tasks done"
-            print(line, file=sys.stderr, flush=True)
+            state = f"{event.done / event.total:.0%}" if event.done else "started"
+            print(f"[{now - self._start:6.1f} s] {event.stage}: {state}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect import report
+from dkselect import __version__, report
 from dkselect.errors import DataError
 from dkselect.inputs import output_for
 from dkselect.storage import Location, files
@@ -125,8 +125,8 @@ def draft_run(result: Result, output: Output) -> Manifest:
     with files.explained(output.place, "written"):
         for name, page in {_ARRAYS: content, **pages}.items():
             files.write(output.draft / name, page, durable=False)
-    versions = {name: version(name) for name in ("dkselect", "numpy", "numba", "dask", "zarr")}
-    versions["python"] = platform.python_version()
+    versions = {"dkselect": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("numpy", "numba", "dask", "zarr")}
     return plain({**result._summary(), **values, "versions": versions, "models_sha256": digest(content)})
 
 

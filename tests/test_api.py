@@ -94,7 +94,8 @@ def test_small_large_and_lazy_data_get_the_same_labels(result, rows):
     rows[5, 1] = np.inf
     expected = np.where(np.arange(1200) == 5, -1, nearest(rows, result.model.centers))
     np.testing.assert_array_equal(result.model.predict(rows), expected)
-    np.testing.assert_array_equal(result.model.predict(np.tile(rows, (300, 1))), np.tile(expected, 300))
+    np.testing.assert_array_equal(result.model.predict(np.tile(rows, (900, 1))), np.tile(expected, 900))
+    np.testing.assert_array_equal(result.model.predict(rows, memory_limit="1GB"), expected)
     lazy = result.model.predict(da.from_array(rows, (500, 3)))
     assert isinstance(lazy, da.Array)
     np.testing.assert_array_equal(lazy.compute(), expected)
@@ -158,6 +159,17 @@ def test_convert_keeps_names_and_results(rows, tmp_path):
     assert converted.feature_names == ("a", "b", "c")
     np.testing.assert_allclose(converted.centers, direct.centers)
     assert converted.sse == pytest.approx(direct.sse)
+
+
+def test_a_store_rewritten_during_the_run_is_noticed(rows, tmp_path):
+    store = zarr.create_array(tmp_path / "a.zarr", data=rows)
+
+    def rewrite(event):
+        if event.stage == "Lloyd step 1":
+            store[0, 0] = 7
+
+    with pytest.raises(DataError, match="changed"):
+        dkselect.fit(tmp_path / "a.zarr", 4, progress=rewrite)
 
 
 class Stop(Exception):

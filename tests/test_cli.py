@@ -206,6 +206,7 @@ def test_a_nightly_run_replaces_its_own_start(cli, workspace):
     cli("fit", "data.zarr", "--k", 2, "--out", "run")
     outcome = cli("fit", "data.zarr", "--k", 3, "--out", "run", "--init", "run", "--overwrite", "--json")
     assert strict(outcome.out)["mapping"].items() >= {"kept": [0, 1], "new": [2], "retired": []}.items()
+    assert "Cluster ids: kept 0, 1; new 2; retired none." in cli("show", "run").out
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"], ["--quiet"]])
@@ -214,6 +215,15 @@ def test_a_notice_is_shown_once(cli, flags):
     outcome = cli("select", "few.npy", "--k", "1-10", "--out", "run", *flags)
     shown = outcome.err + ("" if "--json" in flags else outcome.out)
     assert (outcome.code, shown.count("The sweep stops"), "Warning" in shown) == (0, 1, False)
+
+
+def test_a_terminal_gets_a_bar_and_no_log(cli, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    outcome = cli("fit", "data.zarr", "--k", 3, "--out", "run", "--json")
+    assert strict(outcome.out)["k"] == 3
+    assert "\x1b[" in outcome.err
+    assert "started" not in outcome.err
 
 
 def test_a_secret_on_the_command_line_is_not_echoed(cli):

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from s3_server import KEY, SECRET
 
 import dkselect
 from dkselect import DataError
 from dkselect.storage import Location, files
 from dkselect.storage.output import DATASET, claim
+
+pytest_plugins = ["s3_server"]
 
 
 @pytest.fixture
@@ -37,13 +38,21 @@ def test_a_whole_job_on_s3(cli, s3, rows):
     stored = objects(s3)
     assert {name.partition("/")[0] for name in stored} == {"data.zarr", "run", "labels"}
     said = b"".join(stored.values()) + (outcome.out + outcome.err).encode()
-    assert KEY.encode() not in said
-    assert SECRET.encode() not in said
+    assert s3.options["key"].encode() not in said
+    assert s3.options["secret"].encode() not in said
 
     assert json.loads(cli(*job).out)["reused"] is True
     s3.fs.pipe_file(f"{s3.url}/data.zarr/c/0/0", stored["data.zarr/c/1/0"])
     outcome = cli(*job)
     assert (outcome.code, "a different job" in outcome.err) == (3, True)
+
+
+def test_keys_in_a_url_are_refused_unseen(cli, s3, tmp_path):
+    url = s3.url.replace("//", "//someone:hunter/2@")
+    outcome = cli(
+        "fit", f"{url}/a.zarr", "--k", 2, "--out", tmp_path / "run", "--storage-options", s3.options_file
+    )
+    assert (outcome.code, "hunter" in outcome.err, "storage_options" in outcome.err) == (3, False, True)
 
 
 def test_a_checkpoint_on_s3(s3):
@@ -56,7 +65,7 @@ def test_a_checkpoint_on_s3(s3):
     kept = {"checkpoint": f"{s3.url}/state", "storage_options": s3.options}
     with pytest.raises(KeyboardInterrupt):
         dkselect.fit(rows, 6, progress=stop, **kept, **options)
-    assert SECRET.encode() not in objects(s3)["state/dkselect-checkpoint.npz"]
+    assert s3.options["secret"].encode() not in objects(s3)["state/dkselect-checkpoint.npz"]
     model = dkselect.fit(rows, 6, **kept, **options)
     assert model.resumed
     assert model.centers.tobytes() == dkselect.fit(rows, 6, **options).centers.tobytes()

@@ -28,6 +28,7 @@ from dkselect.storage.output import DATASET, claim
         ("https://host/a.parquet?X-Amz-Signature=abc&x=1", "https://host/a.parquet"),
         ("zip://a.csv::https://me:pw@host/b.zip?sig=abc", "zip://a.csv::https://host/b.zip"),
         ("https://host:8080/data@2024/a.npy", "https://host:8080/data@2024/a.npy"),
+        ("abfss://container@account/a.zarr", "abfss://container@account/a.zarr"),
         ("s3://bucket/part-?.parquet", "s3://bucket/part-?.parquet"),
     ],
 )
@@ -36,6 +37,13 @@ def test_a_location_shows_no_credentials(url, shown):
     assert str(place) == shown
     assert "hidden" not in repr(place)
     assert pickle.loads(pickle.dumps(place)).url == url
+
+
+def test_a_librarys_error_is_rid_of_bare_credentials():
+    place = Location.of(
+        "ftp://me:pw@host/a?sig=abc", {"client": {"token": "long-token"}, "region": "eu-west-1"}
+    )
+    assert place.conceal("me:pw@host/a?sig=abc, long-token, eu-west-1") == "***host/a?***, ***, eu-west-1"
 
 
 def failing(errors):
@@ -93,6 +101,25 @@ def test_no_damage_to_a_checkpoint_changes_what_is_loaded(tmp_path):
     file.write_bytes(good[:-9])
     with pytest.warns(UserWarning, match="is damaged"):
         assert checkpoint.load() is None
+
+
+def test_a_large_array_that_stays_the_same_is_written_once(tmp_path):
+    sample, summary = np.random.default_rng(0).random((2, 2**17))
+    first = Checkpoint(Location.of(tmp_path), {})
+    first.save({"sample": sample})
+    (annex,) = tmp_path.glob("*.npz.*")
+    first.save({"sample": sample, "summary": summary})
+
+    second = Checkpoint(Location.of(tmp_path), {})
+    record = second.load()
+    np.testing.assert_equal(record, {"sample": sample, "summary": summary})
+    second.save({"sample": record["sample"], "step": 1})
+    assert list(tmp_path.glob("*.npz.*")) == [annex]
+    assert (tmp_path / "dkselect-checkpoint.npz").stat().st_size < 1000
+    np.testing.assert_equal(first.load(), {"sample": sample, "step": 1})
+    annex.unlink()
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert first.load() is None
 
 
 def test_clearing_a_checkpoint_leaves_other_files(tmp_path):

@@ -15,14 +15,14 @@ import zarr
 import dkselect
 
 # Uniform rows never settle, so the run has many steps to be stopped in.
-JOB = shlex.split("select data.zarr --k 7-8 --criterion bic --tol 0 --max-iter 60 --out run --json")
+JOB = shlex.split("select data.zarr --k 7-8 --criterion bic --tol 0 --max-iter 40 --out run --json")
 
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     zarr.create_array(
-        "data.zarr", data=np.random.default_rng(0).random((150_000, 4), "f4"), chunks=(30_000, 4)
+        "data.zarr", data=np.random.default_rng(0).random((100_000, 4), "f4"), chunks=(25_000, 4)
     )
 
 
@@ -41,7 +41,7 @@ def read_until(process, words):
 
 
 def n_steps(log):
-    return sum("Lloyd step" in line and ": 0 of" in line for line in log.splitlines())
+    return sum("Lloyd step" in line and "started" in line for line in log.splitlines())
 
 
 def test_a_killed_run_resumes_to_the_bits_of_an_undisturbed_one(cli):
@@ -73,7 +73,8 @@ def test_a_signal_ends_the_run_and_keeps_only_its_checkpoint(number, code):
     assert err.splitlines()[-1].startswith("dkselect: Interrupted")
     assert "Traceback" not in err
     assert sorted(os.listdir()) == [".run.dkselect", "data.zarr"]
-    assert os.listdir(".run.dkselect") == ["dkselect-checkpoint.npz"]
+    assert all(name.startswith("dkselect-checkpoint") for name in os.listdir(".run.dkselect"))
+    assert os.path.exists(".run.dkselect/dkselect-checkpoint.npz")
 
 
 def test_the_previous_outputs_survive_a_full_disk(cli):

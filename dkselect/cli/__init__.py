@@ -1,5 +1,6 @@
 """The `dkselect` command. Nothing heavy is imported until the arguments have been understood."""
 
+import io
 import os
 import signal
 import sys
@@ -21,6 +22,10 @@ _GRACE = 5.0
 
 def main() -> NoReturn:
     messages = Messages()
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A column's name must not fail a finished job in cron's locale.
+        sys.stdout.reconfigure(errors="replace")
     with _interruptible() as signals, warnings.catch_warnings():
         warnings.showwarning = messages.warning
         try:

@@ -30,10 +30,9 @@ _GATES = ("skipped_share", "share_shift", "distance_ratio")
 
 def run(arguments: dict[str, Any], messages: Messages) -> int:
     """Carry out a parsed command line; return its exit code."""
-    messages.quiet = arguments.get("quiet", False)
+    messages.arguments = arguments
     if "storage_options" in arguments:
         arguments["storage_options"] = _read_storage_options(arguments["storage_options"])
-        messages.conceal(arguments["storage_options"])
     commands = {"select": _train, "fit": _train, "predict": _predict, "show": _show, "convert": _convert}
     with ExitStack() as held:
         return commands[arguments["command"]](_Call(arguments, messages, held))
@@ -171,7 +170,12 @@ def _refusal(call: _Call, result: Selection | Model) -> str | None:
 
 
 def _predict(call: _Call) -> int:
-    model = _chosen(call.load(call["run"], call["k"]))
+    result = call.load(call["run"], call["k"])
+    if isinstance(result, Selection) and result.status == "range_too_small":
+        call.messages.warning(
+            f"The range of K in {call['run']} was too small; labelling with K = {result.k}."
+        )
+    model = _chosen(result)
     options = labelling_options(model, call["data"], "predict", call.options())
     place = call.place("out")
     out = call.claim(place, DATASET)

@@ -20,6 +20,12 @@ def result(result: Result, messages: Messages, as_json: bool, facts: Mapping[str
 
         unseen = tuple(note for note in result.notes if note not in messages.shown)
         Console().print(report.terminal(replace(result._view(), notes=unseen)))
+        if mapping := result._summary()["mapping"]:
+            ids = (
+                f"{kind} {', '.join(map(str, mapping[kind])) or 'none'}"
+                for kind in ("kept", "new", "retired")
+            )
+            print(f"Cluster ids: {'; '.join(ids)}.")
     written = [facts[name] for name in ("out", "labels") if facts.get(name)]
     if written:
         messages.tell(f"Results are in {' and '.join(written)}.")

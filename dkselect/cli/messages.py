@@ -1,33 +1,23 @@
 """What the command says on stderr: plain lines, each once, with no credential in them."""
 
-import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
-
-_SECRET_NAMES = re.compile("key|secret|token|pass|credential|auth|sas|connection", re.IGNORECASE)
 
 
 class Messages:
     def __init__(self) -> None:
-        self.quiet = False
+        self.arguments: dict[str, Any] = {}
         self.shown: set[str] = set()
-        self._secrets: list[str] = []
 
-    def conceal(self, storage_options: Mapping[str, Any]) -> None:
-        """A storage library's error may quote the value that it objects to."""
-        for name, value in storage_options.items():
-            if isinstance(value, Mapping):
-                self.conceal(value)
-            elif isinstance(value, str) and len(value) >= 8 and _SECRET_NAMES.search(name):
-                self._secrets.append(value)
+    @property
+    def quiet(self) -> bool:
+        return self.arguments.get("quiet", False)
 
     def line(self, text: str) -> None:
-        from dkselect.storage import redact  # Too heavy for --help.
+        from dkselect.storage.location import redact, secrets_in  # Too heavy for --help.
 
-        text = redact(text)
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
+        text = redact(text, secrets_in(self.arguments))
         # Names from the data must not be able to break the line or steer the terminal.
         text = "".join(each if each.isprintable() else " " for each in text)
         print(text, file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from dkselect.errors import DataError, DkselectError, StorageError
-from dkselect.storage.location import Location, redact
+from dkselect.storage.location import Location
 from dkselect.storage.retry import retrying
 
 T = TypeVar("T")
@@ -139,11 +139,11 @@ def _walk(path: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _walk(f"{path}/{child}", f"{name}/{child}" if name else child)
 
 
-def each(action: Callable[[Any], T], items: Collection[Any]) -> list[T]:
-    """Do `action` for every item, many at a time, since each is mostly a wait for the store."""
+def each(action: Callable[[Any], T], items: Collection[Any], n_threads: int = 16) -> list[T]:
+    """Do `action` for every item. The default suits actions that mostly wait for a store."""
     if len(items) < 2:
         return [action(item) for item in items]
-    pool = ThreadPoolExecutor(16)
+    pool = ThreadPoolExecutor(n_threads)
     try:
         return list(pool.map(action, items))
     finally:
@@ -160,7 +160,9 @@ def explained(place: Location, verb: str) -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, OSError) and not type(error).__module__.startswith("botocore"):
             raise
-        cause = redact(getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
+        cause = place.conceal(getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(
+            "."
+        )
         if isinstance(error, NotADirectoryError | FileExistsError):
             raise DataError(f"{place} can't be {verb}: a file stands where a folder is needed.") from None
         raise StorageError(f"{place} can't be {verb}: {cause}.") from None

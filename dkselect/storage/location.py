@@ -2,20 +2,40 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from dkselect.errors import DataError
 
-# A password may hold "/" or "@" unescaped, so after "user:" everything up to the last "@" goes.
-_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)(?:(?!://)\S)*|[^\s/]*)@")
-_QUERY = re.compile(r"(://[^\s?]*)\?(?:(?!::)[^\s'\"])*=(?:(?!::)[^\s'\"])*")
+# A password may hold "/" or "@" unescaped, so after "user:" everything up to the last "@" goes. What stands
+# before the "@" of an Azure URL is a container.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)(?:(?!://)\S)*|(?<!abfs://)(?<!abfss://)[^\s/]*)@")
+_QUERY = re.compile(r"(://[^\s?]*)\?((?:(?!::)[^\s'\"])*=(?:(?!::)[^\s'\"])*)")
+_SECRET_NAMES = re.compile("key|secret|token|pass|credential|auth|sas|connection", re.IGNORECASE)
 
 
-def redact(text: str) -> str:
-    """`text` less the user, password and query of every URL in it."""
-    return _QUERY.sub(r"\1", _USERINFO.sub("", text))
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """`text` less the user, password and query of every URL in it, and less `secrets`."""
+    text = _QUERY.sub(r"\1", _USERINFO.sub("", text))
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return text
+
+
+def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The credentials among `settings` and in their URLs, which a library's error may quote on their own."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from secrets_in(value)
+        elif isinstance(value, str):
+            yield from _USERINFO.findall(value)
+            # A secret with a "/" in it gets cut there, where a library takes it for a path.
+            passwords = [part for info in _USERINFO.findall(value) for part in re.split("[:/@]", info)]
+            named = [value] if _SECRET_NAMES.search(name) else []
+            # Blanking a short word wherever it occurs would garble the message.
+            yield from (word for word in (*named, *passwords) if len(word) >= 8)
+            yield from (query for _, query in _QUERY.findall(value))
 
 
 @dataclass(frozen=True)
@@ -58,15 +78,24 @@ class Location:
         """With symbolic links followed, so that one place has one name."""
         return replace(self, url=os.path.realpath(self.url)) if self.is_local else self
 
+    def conceal(self, text: str) -> str:
+        """`text`, such as a library's error, without this place's credentials."""
+        return redact(text, secrets_in({"url": self.url, **self.storage_options}))
+
     def _opened(self) -> tuple[Any, str]:
         import fsspec
+
+        if self.url.startswith(("s3://", "s3a://")) and _USERINFO.search(self.url):
+            raise DataError(
+                f"{self}: an S3 URL can't carry keys. Put them in storage_options or the environment."
+            )
 
         if self.is_local:
             return fsspec.filesystem("file"), self.url
         try:
             return fsspec.url_to_fs(self.url, **self.storage_options)
         except (ImportError, ValueError) as error:
-            raise DataError(f"{self} can't be opened: {redact(str(error))}") from None
+            raise DataError(f"{self} can't be opened: {self.conceal(str(error))}") from None
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, url=f"{self.url.removesuffix('/')}/{name}")

@@ -170,22 +170,27 @@ class Output:
 def claim(place: Location, manifest_name: str) -> Iterator[Output]:
     """Hold `place` against other jobs. Refuses a place that holds something dkselect didn't write."""
     output = Output(place, manifest_name)
-    found = files.nearest_existing(output.work.parent)
-    try:
+    lease = output._lease
+
+    def leave() -> None:
+        # If the store is down, the next job tidies up; the error that brought us here matters more.
+        with suppress(Exception):
+            try:
+                lease.check()
+                output._tidy()
+            finally:
+                lease.release()
+
+    with ExitStack() as leaving:
+        leaving.callback(files.prune, output.work, files.nearest_existing(output.work.parent))
         with files.explained(place, "written"):
-            output._lease.acquire()
+            lease.acquire()
+            leaving.callback(leave)
             output._tidy()
             output._check_ours()
             if place.is_local:
                 os.mkdir(output.draft.path)
         yield output
-    finally:
-        # If the store is down, the next job tidies up; the error that brought us here matters more.
-        with suppress(Exception), ExitStack() as leaving:
-            leaving.callback(files.prune, output.work, found)
-            leaving.callback(output._lease.release)
-            output._lease.check()
-            output._tidy()
 
 
 def _work_folder(place: Location) -> Location:
