@@ -40,8 +40,16 @@ def test_a_table_keeps_its_names_ids_weights_and_scale(table, on_cluster, tmp_pa
     assert source.schema.feature_names == ("a", "b", "c") and source.default_scale == "standard"
     assert_array_equal(gathered(blocks), table[["a", "b", "c"]])
     assert_array_equal(gathered(blocks, "weights"), table.w)
-    assert {path.name for path in store.iterdir() if path.is_dir()} == {"features", "id", "user_id", "w"}
+    assert {path.name for path in store.iterdir() if path.is_dir()} == {
+        "features",
+        "feature",
+        "id",
+        "user_id",
+        "w",
+    }
     assert_array_equal(rows_of(store, features=["c", "a"]), table[["c", "a"]])
+
+    assert read(xr.open_zarr(store).isel(feature=[2, 1, 0]))[0].schema.feature_names == ("c", "b", "a")
 
     model = dkselect.fit(store, 3)
     assert model.sse == pytest.approx(dkselect.fit(table, 3, weights="w").sse)

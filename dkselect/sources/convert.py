@@ -21,7 +21,7 @@ from dkselect.sources.arrays.bundle import CONVERTED
 from dkselect.sources.arrays.grid import Cuts, Grid
 from dkselect.sources.arrays.writing import new_array, new_group, write_coords
 from dkselect.sources.base import Block, Parts, Run, Source, rows_per_block
-from dkselect.storage import Location, files
+from dkselect.storage import Location, files, retrying
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -54,7 +54,6 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
         }
         record = {
             "features": source.schema.features,
-            "feature_names": source.schema.feature_names,
             "default_scale": source.default_scale,
             "ids": [*id_dtypes, *carried],
             "weights": weights,
@@ -65,6 +64,10 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
         }
         grid = Grid((rows, Cuts.every(n_features, n_features)))
         dims = [row_dim, _unused("feature", taken)]
+        if (names := source.schema.feature_names) is not None:
+            text = np.dtypes.StringDType()
+            ticks = new_array(group, dims[1], dims[1:], Grid(grid.axes[1:]), text, None)
+            retrying(ticks.__setitem__, ..., np.array(names, text))
         arrays[matrix] = new_array(group, matrix, dims, grid, source.dtype, np.nan, **attrs)
 
         writer = _Writer(arrays, rows, folder / _unused("fragments", arrays.keys() | taken), matrix, weights)

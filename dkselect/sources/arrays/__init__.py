@@ -32,29 +32,40 @@ def open_array(data: Any, options: Options, context: Context, expected: Schema |
         if getattr(options, option) is not None:
             raise OptionError(f"{option} applies to CSV files, but {bundle.title} is an array. Leave it out.")
     layout = arrange(bundle, options, expected)
-    variables, notes = list(layout.variables), []
-    if len(variables) > 1 and options.features is None and expected is None:
-        notes.append(f"Features: the variables {', '.join(layout.schema.features or ())}.")
+    variables, weights = list(layout.variables), None
+    notes = [] if expected is not None else _guesses(bundle, layout, options)
 
-    asked, weights = options.weights, None
-    if asked is None and expected is None and (asked := variables[0].attrs.get(CONVERTED, {}).get("weights")):
-        notes.append(f'Rows are weighted by "{asked}", which the store was converted with.')
+    asked = options.weights
+    if asked is None and expected is None and not bundle.is_xarray:
+        asked = variables[0].attrs.get(CONVERTED, {}).get("weights")
+        notes += [f'Rows are weighted by "{asked}", which the store was converted with.'] if asked else []
     if asked is not None:
         variables.append(_weights(asked, bundle, layout, options, context))
         weights = _weights_field(variables[-1], layout)
-
     _settle_absent_chunks(variables, len(layout.sizes) > 1, options.absent_chunks)
-    if nodata := sorted({value for variable in layout.variables for value in variable.packing.nodata}):
-        notes.append(f"{' and '.join(map(str, nodata))} in {bundle.title} is declared to mean nodata.")
+
     graph = {key: task for variable in variables for key, task in variable.graph.items()}
     source = ArraySource(bundle, layout, weights, graph, context)
-    source.locations = (
-        *bundle.locations,
-        *(variable.location for variable in variables if variable.location),
-    )
     source.notes += tuple(notes)
     source.weights_name = None if weights is None else variables[-1].name or "weights"
+    if variables[0].location is not None:  # A file of weights alone must not pass for the input's identity.
+        source.locations = (*bundle.locations, *(one.location for one in variables if one.location))
     return source
+
+
+def _guesses(bundle: Bundle, layout: Layout, options: Options) -> list[str]:
+    """What was decided without the user's word, and might surprise them."""
+    notes, first = [], layout.variables[0]
+    if bundle.lone is None and options.features is None and CONVERTED not in first.attrs:
+        notes.append(f"Variables used: {', '.join(layout.schema.features or ())}.")
+    if len(layout.variables) == 1 and len(first.stored.shape) == len(layout.sizes) > 1:
+        notes.append(
+            f"{first.title} is read as a map with one feature in each cell. If one of its dimensions holds "
+            "features, pass --feature-dim."
+        )
+    if nodata := sorted({value for variable in layout.variables for value in variable.packing.nodata}):
+        notes.append(f"Declared as nodata, and so left out: {', '.join(map(str, nodata))}.")
+    return notes
 
 
 def _bundle(data: Any, title: str, options: Options, context: Context) -> Bundle:

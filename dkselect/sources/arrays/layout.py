@@ -59,7 +59,8 @@ def arrange(bundle: Bundle, options: Options, expected: Schema | None) -> Layout
     remembered = feature_dim if widest.dims or axis is None else axis - len(dims)
     chosen = tuple(variable.name for variable in variables if variable.name is not None)
     if recorded := widest.attrs.get(CONVERTED):  # So that a model of the copy applies to the original.
-        chosen = tuple((recorded["features"] if take is None else names) or ())
+        untouched = take is None and not bundle.is_xarray
+        chosen = tuple((recorded["features"] if untouched else names) or ())
     schema = Schema(width, names, chosen or None, None if remembered == -1 and len(dims) == 2 else remembered)
     return Layout(variables, fields, sizes, schema, take)
 
@@ -160,10 +161,8 @@ def _axis_of(dim: str | int, dims: Sequence[str], n_dims: int) -> int | None:
 def _feature_names(
     bundle: Bundle, variables: list[Variable], fields: Sequence[Field], feature_dim: str | None
 ) -> tuple[str, ...] | None:
-    ticks: list[str] | None = None
-    if recorded := variables[0].attrs.get(CONVERTED):
-        ticks = recorded["feature_names"]
-    elif feature_dim is not None and (values := bundle.ticks(feature_dim)) is not None:
+    ticks = None
+    if feature_dim is not None and (values := bundle.ticks(feature_dim)) is not None:
         ticks = [tick.decode() if isinstance(tick, bytes) else str(tick) for tick in values.tolist()]
 
     names: list[str] = []

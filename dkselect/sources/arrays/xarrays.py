@@ -18,6 +18,7 @@ class XarrayBundle(Bundle):
 
     def __init__(self, data: Any, context: Context) -> None:
         self.context = context
+        data = data.to_dataset() if isinstance(data, xr.DataTree) else data
         if isinstance(data, xr.Dataset):
             self.dataset, self.attrs = data, data.attrs
             super().__init__("the Dataset", None)

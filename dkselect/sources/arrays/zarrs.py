@@ -12,7 +12,7 @@ from zarr.core.sync import sync
 from zarr.errors import BaseZarrError, NodeNotFoundError, NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from dkselect.errors import DataError
+from dkselect.errors import DataError, StorageError
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, grid_mappings
 from dkselect.sources.arrays.chunks import ZarrChunks
 from dkselect.sources.arrays.packing import Packing, number
@@ -48,6 +48,8 @@ def open_object(node: Any) -> "ZarrBundle":
     store, location = node.store, None
     if isinstance(store, LocalStore):
         location = Location.of(store.root / node.path)
+        if type(store) is LocalStore:  # Its root may be relative, and workers have other working directories.
+            store = store_at(Location.of(store.root), read_only=True)
     elif isinstance(store, FsspecStore):
         store.fs.invalidate_cache()
         options = {key: value for key, value in store.fs.storage_options.items() if key != "asynchronous"}
@@ -56,7 +58,7 @@ def open_object(node: Any) -> "ZarrBundle":
         ):  # Those have no URL of their own.
             location = Location.of(store.fs.unstrip_protocol(f"{store.path}/{node.path}"), options)
     # A fresh look, in case the object came from consolidated metadata or the array has grown.
-    fresh = _open(node.store_path, str(location or "the zarr store"))
+    fresh = _open(StorePath(store, node.path), str(location or "the zarr store"))
     bundle = ZarrBundle(node if fresh is None else fresh, location)
     if location is not None and bundle.lone is None:
         bundle.locations = (location,)  # So that no output is put inside it.
@@ -96,14 +98,18 @@ class ZarrBundle(Bundle):
             path = StorePath(store_at(self.location.parent, read_only=True))
         else:
             return None
-        with suppress(PermissionError):
+        try:
             parent = _open(path, self.title)
-            return parent if isinstance(parent, zarr.Group) else None
-        return None
+        except Exception as error:  # Each store has its own way to deny us what lies above the input.
+            if isinstance(error, StorageError):
+                raise
+            return None
+        return parent if isinstance(parent, zarr.Group) else None
 
     @property
     def attrs(self) -> Mapping[Any, Any]:  # type: ignore[override]
-        return {} if self.group is None else self.group.attrs
+        unrelated = self.lone is not None and self.lone.dims is None
+        return {} if unrelated or self.group is None else self.group.attrs
 
     def listing(self) -> dict[str, tuple[tuple[str, ...] | None, tuple[int, ...]]]:
         arrays = {} if self.group is None else retrying(_arrays_in, self.group)
@@ -156,13 +162,8 @@ class ZarrBundle(Bundle):
 
 def _arrays_in(group: Any) -> dict[str, Any]:
     """By relative path. Those of subgroups count only if the group has none of its own."""
-
-    async def names() -> list[str]:
-        return [name async for name in group.store.list_dir(group.path)]
-
     # Group.members would warn of every file that is no array, such as a manifest.
-    found = (name for name in sync(names()) if name != "zarr.json" and name[:1] not in ".")
-    members = {name: _open(group.store_path / name, name) for name in found}
+    members = {name: _open(group.store_path / name, name) for name in _names_in(group)}
     arrays = {name: node for name, node in members.items() if isinstance(node, zarr.Array)}
     if arrays:
         return arrays
@@ -170,6 +171,19 @@ def _arrays_in(group: Any) -> dict[str, Any]:
     return {
         f"{name}/{inner}": array for name, node in groups.items() for inner, array in _arrays_in(node).items()
     }
+
+
+def _names_in(group: Any) -> list[str]:
+    async def listed() -> list[str]:
+        return [name async for name in group.store.list_dir(group.path)]
+
+    names: list[str] = []
+    with suppress(FileNotFoundError):
+        names = sync(listed())
+    if not names:  # A web server may list nothing. Then consolidated metadata gives the names, but no more.
+        with suppress(ValueError):
+            names = list(zarr.open_group(group.store_path, mode="r", use_consolidated=True).keys())
+    return [name for name in names if name != "zarr.json" and name[:1] not in "."]
 
 
 def _is_sparse(group: Any) -> bool:
