@@ -229,7 +229,7 @@ def test_null_vectors_are_missing_and_ragged_ones_are_named(tmp_path, small_bloc
         found = matrix(data, features=["x", "v"])[:3]
         np.testing.assert_array_equal(found, [[7, np.nan, np.nan], [7, 1, np.nan], [7, 2, 3]])
     pd.DataFrame({"v": [*vectors, [1.0]]}).to_parquet(path)
-    with pytest.raises(DataError, match=r't\.parquet, column "v", row 903: a vector of 1 numbers, where 2'):
+    with pytest.raises(DataError, match=r't\.parquet, column "v", row 903: a vector of length 1, not 2'):
         matrix(path)
 
 
@@ -284,7 +284,7 @@ def test_predict_matches_columns_by_name_and_keeps_the_index(frame, rows, model)
     labels = model.predict(shuffled)
     assert labels.index.equals(shuffled.index)
     np.testing.assert_array_equal(labels, expected)
-    with pytest.raises(DataError, match='no column "y", "z".*Did you mean "Y"'):
+    with pytest.raises(DataError, match=r'no column "y", "z".*Did you mean "Y"'):
         model.predict(frame.rename(columns={"y": "Y"}).drop(columns="z"))
 
 
@@ -316,6 +316,26 @@ def test_a_huge_row_group_is_sliced_and_decoded_once(frame, rows, tmp_path, smal
     assert (parts.count, len(opened)) == (12, 1)
     for index in (7, 2, 9, 9):
         np.testing.assert_array_equal(task(index).rows, rows[100 * index : 100 * (index + 1)])
+
+
+def test_a_wide_row_group_is_decoded_a_few_columns_at_a_time(tmp_path, small_blocks, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(50, 70))
+    pd.DataFrame(rows).add_prefix("c").to_parquet(tmp_path / "t.parquet")
+    staged, stage = [], readers._staged
+    monkeypatch.setattr(readers, "_staged", lambda *given: staged.append(given) or stage(*given))
+    np.testing.assert_array_equal(matrix(tmp_path / "t.parquet"), rows)
+    assert not staged
+    np.testing.assert_array_equal(matrix(tmp_path / "t.parquet", memory_limit="10MB"), rows)
+    assert staged
+
+
+def test_a_model_of_a_converted_table_labels_the_table(frame, rows, tmp_path):
+    table = pd.DataFrame({"v": list(rows)}).set_axis(frame["id"].to_numpy())
+    table.to_parquet(path := tmp_path / "t.parquet")
+    dkselect.convert(path, tmp_path / "t.zarr")
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr", consolidated=False)["index"], frame["id"])
+    model = dkselect.fit(tmp_path / "t.zarr", 4)
+    np.testing.assert_array_equal(model.predict(path), nearest(rows, model)[0])
 
 
 def test_small_row_groups_are_merged(frame, rows, tmp_path, small_blocks):

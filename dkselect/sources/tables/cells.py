@@ -21,11 +21,13 @@ from dkselect.sources.tables.table import ID, NUMBERS, TEXT, Column
 class Census:
     """Counts of a column's cells so far.
 
-    others: cells that are neither missing nor numbers. lookalikes: those of them meant as numbers.
-    stray: the place and text of the first of the others.
+    others: cells that are neither missing nor numbers.
+    lookalikes: those of the others that are meant as numbers.
+    stray: the file, line and text of the first of the others.
     whole: every number is written as an integer is printed, and fits 64 bits.
     padded: the length of the longest whole number with a leading zero.
     long: some whole number has more digits than a float holds.
+    tidy: all cells were bare numbers, so the next may well be.
     """
 
     name: str
@@ -122,7 +124,7 @@ class Census:
 
 
 def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
-    """Cells as the type that `Census.field` chose. In text only an empty cell is null: "NA" is also Namibia."""
+    """Cells as the type that `Census.field` chose. In text only "" is null, as "NA" is also Namibia."""
     cells = pc.utf8_trim_whitespace(cells)
     cells = _only(cells, pc.invert(_matches(cells, "" if kind == pa.string() else MISSING)))
     return _floats(cells, decimal) if kind == pa.float64() else cells.cast(kind)

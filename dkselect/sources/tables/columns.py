@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from difflib import get_close_matches
 
 import numpy as np
@@ -29,7 +28,7 @@ def id_by_name(name: str) -> str | None:
 
 
 def find_ids(table: Table, features: Sequence[str] = ()) -> dict[str, str]:
-    """The evident ids, in the table's order, each with the reason. `features` aren't judged by their values."""
+    """The evident ids in the table's order, each with the reason. `features` are judged by name only."""
     found, integers, chosen = {}, [], set(features)
     for name in table.names:
         if name in chosen and not id_by_name(name):
@@ -51,20 +50,17 @@ def _ids_by_value(table: Table, names: list[str]) -> dict[str, str]:
         return {}
     found, n_rows = {}, 0
     origins: dict[str, int] = {}
-    with closing(table.scan(names)) as pieces:  # type: ignore[type-var]
-        for piece in filter(lambda piece: piece.n_rows, pieces):
-            for name in list(origins) if n_rows else names:
-                values = numbers(piece.values[name])
-                if not n_rows and (np.abs(values) > 2**53).any():
-                    found[name] = ID
-                elif (
-                    origins.setdefault(name, values[0].item()) + n_rows != values[0].item()
-                    or (np.diff(values) != 1).any()
-                ):
-                    del origins[name]
-            n_rows += piece.n_rows
-            if not origins or n_rows >= _MOST_COUNTED:
-                break
+    for piece in filter(lambda piece: piece.n_rows, table.scan(names)):
+        for name in list(origins) if n_rows else names:
+            values = numbers(piece.values[name])
+            origin = values[0].item() - n_rows
+            if not n_rows and (np.abs(values) > 2**53).any():
+                found[name] = ID
+            elif origins.setdefault(name, origin) != origin or (np.diff(values) != 1).any():
+                del origins[name]
+        n_rows += piece.n_rows
+        if not origins or n_rows >= _MOST_COUNTED:
+            break
     return found | dict.fromkeys(origins if n_rows >= _LEAST_COUNTED else (), "counts the rows")
 
 
@@ -89,15 +85,12 @@ def guess_features(
     # An embedding and plain columns share no unit, so whichever holds more features is used alone.
     # Beside anything else, lists of integers are more likely tags or tokens.
     floats = [name for name in vectors if _kind(table.column(name)) == "f" or table.column(name).width]
-    wide = [
-        name
-        for name in floats or (vectors if not scalars else [])
-        if _width(table, name) >= max(1, len(scalars))
-    ]
+    candidates = floats or ([] if scalars else vectors)
+    wide = [name for name in candidates if _width(table, name) >= max(1, len(scalars))]
     if len(wide) > 1:
         raise DataError(f"{table.name} has several vector columns: {listing(wide)}. Choose with --features.")
     used = wide or scalars
-    others = [name for name in scalars + vectors if name not in set(used)] if vectors else []
+    others = scalars + [name for name in vectors if name not in wide] if wide else vectors
     left_out |= dict.fromkeys(others, "beside a vector column" if wide else "lists")
 
     reasons: dict[str, list[str]] = {}
@@ -108,6 +101,24 @@ def guess_features(
         detail = f"Left out: {summary}. Name columns with --features." if summary else "It has no columns."
         raise DataError(f"{table.name} has no numeric column to cluster. {detail}")
     return used, (f"Columns used: {listing(used)}.", *([f"Columns left out: {summary}."] if summary else []))
+
+
+def named_features(table: Table, asked: Sequence[str] | None, expected: Schema | None) -> list[str]:
+    """The columns that a model was fitted on, else those asked for; none if they must be guessed."""
+    names = [str(name) for name in asked or ()]
+    if not (expected and expected.feature_names):
+        require(table, names, "among the features")
+        return names
+    # The elements v[0], v[1], ... of a model that was fitted on a converted store stand for the column v.
+    known = set(table.names)
+    columns = (name if name in known else re.sub(r"\[\d+\]$", "", name) for name in expected.feature_names)
+    fitted = list(dict.fromkeys(columns))
+    if names and set(names) != set(fitted):
+        raise DataError(
+            f"features names {listing(names)}, but the model was fitted on {listing(fitted)}. Leave it out."
+        )
+    require(table, fitted, "which the model was fitted on")
+    return fitted
 
 
 def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Features:

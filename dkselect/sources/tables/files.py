@@ -39,11 +39,8 @@ class File:
 
     def partition(self) -> dict[str, str | None]:
         """The Hive keys in the folder names between the root and the file."""
-        fixed = (
-            re.split(r"[*?\[]", self.root.path)[0]
-            if not self.path.startswith(self.root.path)
-            else self.root.path + "/"
-        )
+        root = self.root.path
+        fixed = f"{root}/" if self.path.startswith(root) else re.split(r"[*?\[]", root)[0]
         folders = self.path[fixed.rfind("/") + 1 :].split("/")[:-1]
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
         return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
@@ -124,10 +121,8 @@ def _find(root: Location) -> Files:
     if not formats:
         raise DataError(f"{root} matches no Parquet or CSV file. Check the path.")
     if len(formats) > 1:
-        raise DataError(
-            f"{root} holds both Parquet ({by_format['parquet'][0].name}) and CSV ({by_format['csv'][0].name}). "
-            "Choose with a glob such as '*.parquet'."
-        )
+        examples = " and ".join(by_format[name][0].name for name in formats)
+        raise DataError(f"{root} holds both Parquet and CSV: {examples}. Choose with a glob such as '*.csv'.")
     return Files(root, formats[0], by_format[formats[0]], tuple(locations))
 
 

@@ -1,5 +1,6 @@
 """pandas, Arrow and Dask frames as tables."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -16,6 +17,7 @@ from dkselect.sources.tables.table import (
     SAVED_INDEX,
     SCAN_ROWS,
     TEXT,
+    TIMES,
     Column,
     Cut,
     Piece,
@@ -34,11 +36,11 @@ class _InMemory(Table):
     n_rows: int
     remote: bool
 
-    def values(self, name: str) -> Any:
-        return self.carried(name)
+    @abstractmethod
+    def values(self, name: str) -> Any: ...
 
-    def carried(self, name: str) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def carried(self, name: str) -> Any: ...
 
     def field(self, name: str) -> pa.Field:
         array = self.carried(name)
@@ -71,6 +73,8 @@ class ArrowTable(_InMemory):
     def carried(self, name: str) -> Any:
         return self._arrays[name]
 
+    values = carried
+
 
 class PandasTable(_InMemory):
     """Its index counts as columns, unless it only numbers the rows from 0."""
@@ -86,20 +90,26 @@ class PandasTable(_InMemory):
         self.names = _names(frame, levels)
         self._series = dict(zip(self.names, [*(series for _, series in frame.items()), *levels], strict=True))
         self._indexes = self.names[frame.shape[1] :]
+        # Columns of Python objects are costly to look through and to convert.
         self._columns: dict[str, Column] = {}
+        self._values: dict[str, Any] = {}
+        self._carried: dict[str, Any] = {}
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            self._columns[name] = _describe(
-                name, self._series[name], SAVED_INDEX if name in self._indexes else None
-            )
+            aside = SAVED_INDEX if name in self._indexes else None
+            self._columns[name] = _describe(name, self._series[name], aside)
         return self._columns[name]
 
     def values(self, name: str) -> Any:
-        return _values(self._series[name], self.column(name), self.name)
+        if name not in self._values:
+            self._values[name] = _values(self._series[name], self.column(name), self.name)
+        return self._values[name]
 
     def carried(self, name: str) -> Any:
-        return _to_arrow(self._series[name], name, self.name)
+        if name not in self._carried:
+            self._carried[name] = _to_arrow(self._series[name], name, self.name)
+        return self._carried[name]
 
     def wrap(self, labels: NDArray[np.int32]) -> Any:
         return _series(labels, self._index)
@@ -150,10 +160,11 @@ class DaskTable(Table):
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
         frame, read = self._project(names)
+        left = SCAN_ROWS
         for index, partition in enumerate(frame.to_delayed()):
-            (head,) = self._compute(partition.head(SCAN_ROWS))
+            (head,) = self._compute(partition.head(left))
             yield from read(index, head)
-            if len(head) == SCAN_ROWS:  # the next partition wouldn't follow on from these rows
+            if not (left := left - len(head)):
                 return
 
     def parts(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Parts[list[Piece]]:
@@ -219,15 +230,10 @@ def _describe(name: str, series: Any, aside: str | None) -> Column:
     if dtype.kind in "biuf":
         stored = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype)
         return Column(name, NUMBERS, stored, aside=aside)
+    if dtype.kind in "mM":
+        return Column(name, TIMES, aside=aside)
     if dtype != np.dtype(object):
-        word = (
-            "dates or times"
-            if dtype.kind in "mM"
-            else TEXT
-            if isinstance(dtype, pd.StringDtype)
-            else str(dtype)
-        )
-        return Column(name, word, aside=aside)
+        return Column(name, TEXT if isinstance(dtype, pd.StringDtype) else str(dtype), aside=aside)
     inferred = pd.api.types.infer_dtype(series, skipna=True)
     if inferred in _NUMERIC_OBJECTS:
         return Column(name, NUMBERS, np.dtype(np.float64), aside=aside)

@@ -29,8 +29,9 @@ from dkselect.sources.tables.table import (
 from dkselect.storage import retrying
 from dkselect.storage.files import each
 
-# What Arrow holds per column while it decodes: by default a dictionary, and a page before and after decompression.
-_COLUMN_BYTES = 3 * 2**20
+# What Arrow holds per column while it decodes: a dictionary, and a page before and after decompression,
+# each of 1 MiB by default, and the allocator's slack.
+_COLUMN_BYTES = 4 * 2**20
 _FIRST_ROWS = 1024
 
 
@@ -83,6 +84,8 @@ class _Part(Handle):
 class ParquetTable(Table):
     def __init__(self, files: Files, context: Context) -> None:
         self.name, self.locations, self._run = str(files.root), files.locations, uuid4().hex
+        # A worker's memory isn't known here, so assume a small one.
+        self._decoding_room = min(context.memory_limit // 4, 2**29 if context.remote else 2**40)
         context.cleanup.callback(readers.release, self._run)
         self._members = each(partial(retrying, _read_footer), files.members)
         _type_partition_keys(self._members)
@@ -163,10 +166,13 @@ class ParquetTable(Table):
             row_bytes += 16 + sample.sizes.get(name, 0) // max([1, *sample.groups[:1]])
         step = rows_per_block(sum(sum(member.groups) for member in self._members), row_bytes)
         names = list(dict.fromkeys([*values, *carried]))
+        buffer = readers.buffer_bytes(sample.file, len(names))
+        held = sorted(min(4 * sample.sizes.get(name, 0), _COLUMN_BYTES) + buffer for name in names)
+        staged = sum(held) > self._decoding_room and len(names) > 2 * readers.STAGED_COLUMNS
         parts: list[list[_Span]] = []
         room = 0
         for member in self._members:
-            for span in self._spans(member, names, step):
+            for span in self._spans(member, names, step, staged):
                 length = span.stop - span.start
                 if length > room or span.request.batch_rows:
                     parts.append([])
@@ -175,17 +181,17 @@ class ParquetTable(Table):
                 room -= length
         parts = parts or [[]]
 
-        buffer = readers.buffer_bytes(sample.file, len(names))
         sliced = any(span.request.batch_rows for spans in parts for span in spans)
-        held = sum(min(sample.sizes.get(name, 0) * 2, _COLUMN_BYTES) + buffer for name in names)
         return Cut.of(
             [_Part(spans, values, carried) for spans in parts],
             (sum(span.stop - span.start for span in spans) for spans in parts),
             ship=False,
-            overhead=held if sliced else step * row_bytes,
+            overhead=sum(held[-2 * readers.STAGED_COLUMNS :] if staged else held)
+            if sliced
+            else step * row_bytes,
         )
 
-    def _spans(self, member: _Member, names: Sequence[str], step: int) -> Iterator[_Span]:
+    def _spans(self, member: _Member, names: Sequence[str], step: int, staged: bool) -> Iterator[_Span]:
         """Small row groups merged and large ones sliced, to about `step` rows."""
         stored = tuple(name for name in names if name not in member.implied)
         request = partial(readers.Request, self._run, member.file, sum(member.groups), stored)
@@ -197,7 +203,7 @@ class ParquetTable(Table):
                 length += member.groups[index]
                 index += 1
             slices = even_spans(length, step)
-            shared = request(tuple(range(first, index)), slices[0][1] if len(slices) > 1 else 0)
+            shared = request(tuple(range(first, index)), slices[0][1] if len(slices) > 1 else 0, staged)
             yield from (_Span(shared, member.implied, offset, *rows) for rows in slices if length)
             offset += length
 

@@ -1,24 +1,30 @@
 """Open Parquet files, kept for a moment between the tasks that read them.
 
 Arrow can't seek within a row group. So that a huge one is decoded once and in little memory, a task
-leaves its reader where it stopped, for the task that reads on. This only saves time: any task can start afresh.
+leaves its reader where it stopped, for the task that reads on. That only saves time: any task can
+start afresh.
 """
 
+import errno
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from tempfile import TemporaryFile, gettempdir
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dkselect.errors import DataError
+from dkselect.errors import DataError, StorageError
 from dkselect.sources.tables.files import File
 from dkselect.storage.location import redact
 from dkselect.storage.retry import is_transient
 
-_IDLE_SECONDS = 3.0
+STAGED_COLUMNS = 16
+_IDLE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Request:
 
     n_rows: of the whole file, when it was opened.
     batch_rows: the length of the slices of a row group that is cut, else 0.
+    staged: the columns are too many to decode side by side.
     """
 
     run: str
@@ -35,6 +42,7 @@ class Request:
     columns: tuple[str, ...]
     groups: tuple[int, ...]
     batch_rows: int
+    staged: bool
 
 
 class _Reader:
@@ -51,9 +59,8 @@ class _Reader:
             return [self.parquet.read_row_groups(request.groups, request.columns, use_threads=False)]
         if self.batches is None:
             self.request, self.position = request, 0
-            self.batches = self.parquet.iter_batches(
-                request.batch_rows, list(request.groups), request.columns, use_threads=False
-            )
+            decode = partial(self.parquet.iter_batches, request.batch_rows, request.groups, use_threads=False)
+            self.batches = _staged(decode, request.columns) if request.staged else decode(request.columns)
         batches = []
         while self.position < stop:
             batch = next(self.batches)
@@ -74,34 +81,55 @@ class _Reader:
         return self.position if own == request and self.position <= start else -1
 
 
+def _staged(
+    decode: Callable[..., Iterator[pa.RecordBatch]], columns: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Decodes a few columns at a time into temporary files, then reads those side by side."""
+    with ExitStack() as stack:
+        streams = []
+        for start in range(0, len(columns), STAGED_COLUMNS):
+            file = stack.enter_context(TemporaryFile())
+            batches = decode(columns[start : start + STAGED_COLUMNS])
+            first = next(batches)
+            with pa.ipc.new_stream(file, first.schema) as writer:
+                for batch in chain([first], batches):
+                    writer.write_batch(batch)
+            file.seek(0)
+            streams.append(pa.ipc.open_stream(file))
+        for slices in zip(*streams, strict=True):
+            names = [name for each in slices for name in each.schema.names]
+            yield pa.RecordBatch.from_arrays([array for each in slices for array in each.columns], names)
+
+
 _lock = threading.Lock()
-_idle: list[_Reader] = []
-_threads: dict[int, float] = {}
+_idle: dict[int, _Reader] = {}
+"""The last reader of each thread. One per task is what `task_bytes` allows for."""
 _sweeper: threading.Timer | None = None
 
 
 def read(request: Request, start: int, stop: int) -> list[pa.RecordBatch | pa.Table]:
     """Rows `start` to `stop` of the request's row groups."""
+    thread = threading.get_ident()
     with _lock:
-        reader = max(_idle, key=lambda each: each.head_start(request, start), default=None)
-        if reader and reader.head_start(request, start) >= 0:
-            _idle.remove(reader)
-        else:
-            reader = None
+        savings = {owner: _idle[owner].head_start(request, start) for owner in _idle}
+        best = max(savings, key=lambda owner: (savings[owner], owner == thread), default=thread)
+        reader = _idle.pop(best) if savings.get(best, -1) >= 0 else None
+        _idle.pop(thread, None)
     with naming(request.file):
         reader = reader or _Reader(request)
         batches = reader.read(request, start, stop)
     with _lock:
-        reader.idle_since = _threads[threading.get_ident()] = time.monotonic()
-        _idle.append(reader)
-        del _idle[: -len(_threads)]  # one per reading thread, as `task_bytes` allows for
+        reader.idle_since, _idle[thread] = time.monotonic(), reader
         _schedule_sweep()
     return batches
 
 
-def release(run: str) -> None:
+def release(run: str | None = None) -> None:
+    """Closes the readers of `run`, and any that have lapsed."""
     with _lock:
-        _idle[:] = [reader for reader in _idle if reader.request.run != run]
+        for owner, reader in list(_idle.items()):
+            if reader.request.run == run or time.monotonic() - reader.idle_since >= _IDLE_SECONDS:
+                del _idle[owner]
 
 
 def _schedule_sweep() -> None:
@@ -115,11 +143,8 @@ def _schedule_sweep() -> None:
 def _sweep() -> None:
     """Nothing tells a worker that a run is over, so its readers lapse."""
     global _sweeper
+    release()
     with _lock:
-        oldest = time.monotonic() - _IDLE_SECONDS
-        _idle[:] = [reader for reader in _idle if reader.idle_since > oldest]
-        for thread in [thread for thread, seen in _threads.items() if seen <= oldest]:
-            del _threads[thread]
         _sweeper = None
         _schedule_sweep()
 
@@ -148,6 +173,10 @@ def naming(file: File) -> Iterator[None]:
     except (pa.ArrowException, OSError, StopIteration) as error:
         if is_transient(error) or isinstance(error, MemoryError):
             raise
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise StorageError(
+                f"{gettempdir()} has no room for a row group of {file.name}. Set TMPDIR to a larger folder."
+            ) from None
         cause = redact(" ".join(str(error).split())).rstrip(".") or "it ends early"
         raise DataError(
             f"{file.name} can't be read as Parquet ({cause}). Replace or remove the file."

@@ -23,7 +23,10 @@ _LONGEST_CELL = 2**24
 
 
 class Chunk(NamedTuple):
-    """cells: an array of strings per field. lines: each row's line number. hollow: those of bare separators."""
+    """cells: an array of strings per field.
+
+    lines, hollow: the line numbers of the rows, and of the lines of bare separators among them.
+    """
 
     cells: list[pa.Array]
     lines: Sequence[int]
@@ -158,7 +161,7 @@ def _split_any(
         elif len(cells) < least or any(map(str.strip, cells[width:])):
             raise DataError(
                 f"{place}, line {line:,} should have {width:,} fields but has {len(cells):,}: "
-                f"{shown(raw[0])}. Fix or remove the line; if the file was misread, pass --sep or --skip-rows."
+                f"{shown(raw[0])}. Fix or remove the line, or pass --sep or --skip-rows."
             )
         else:
             writer.writerow(cells[:width] + [""] * (width - len(cells)))

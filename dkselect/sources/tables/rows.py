@@ -101,7 +101,7 @@ def _vectors(piece: Piece, name: str, width: int) -> NDArray[Any]:
     if (wrong := np.flatnonzero(present & (found != width))).size:
         raise DataError(
             f'{piece.place}, column "{name}", row {piece.first + wrong[0] + 1:,}: a vector of '
-            f"{int(found[wrong[0]]):,} numbers, where {width:,} are expected. Make them all one length, or null."
+            f"length {int(found[wrong[0]]):,}, not {width:,}. Make them all one length, or null."
         )
     values = numbers(array.flatten()) if present.any() else np.empty(0, np.float32)
     if present.all():

@@ -36,10 +36,7 @@ class TableSource(Source):
             columns.require(table, [self._weight_column], "for the weights")
             columns.numeric_column(table, self._weight_column)
 
-        fitted = expected and (expected.features or expected.feature_names)
-        if names := [str(name) for name in fitted or options.features or ()]:
-            columns.require(table, names, "which the model was fitted on" if fitted else "among the features")
-        else:
+        if not (names := columns.named_features(table, options.features, expected)):
             ids = columns.find_ids(table)
             names, notes = columns.guess_features(table, ids, self._weight_column)
             self.id_columns, self.guessed_features, self.notes = tuple(ids), True, self.notes + notes
@@ -59,8 +56,9 @@ class TableSource(Source):
 
     @cached_property
     def task_bytes(self) -> int:  # type: ignore[override]
-        # The columns and the rows; vectors also take two nesting levels per number while they are decoded.
-        copies = 4 if any(self._features.widths) else 2
+        # The columns, the rows, and what the allocator keeps of the last ones. While a list is decoded, each
+        # of its numbers also has two nesting levels, in buffers that grow by doubling.
+        copies = 8 if any(self._features.widths) else 3
         block_bytes = int(np.diff(self._cut.starts).max()) * (self._features.row_bytes + 8)
         return copies * block_bytes + min(block_bytes, TILE_BYTES) + self._cut.overhead
 
@@ -115,7 +113,7 @@ class TableSource(Source):
         of_pieces = partial(_labels, self._features, label)
         if (lazy := self._table.map_labels(self._features.names, of_pieces)) is not None:
             return lazy
-        parts = replace(self._cut.parts, read=partial(_then, self._cut.parts.read, of_pieces))
+        parts: Parts[Any] = replace(self._cut.parts, read=partial(_then, self._cut.parts.read, of_pieces))
         if self.in_memory:
             return self._table.wrap(np.concatenate(collect(parts)))
         return labels.lazy(parts, self._cut.starts)

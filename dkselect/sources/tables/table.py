@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dkselect.sources.base import Parts
 from dkselect.storage import Location
 
-NUMBERS, VECTORS, TEXT = "numbers", "vectors", "text"
+NUMBERS, VECTORS, TEXT, TIMES = "numbers", "vectors", "text", "dates or times"
 ID, SAVED_INDEX = "id", "saved index"
 SCAN_ROWS = 2**14
 
@@ -134,12 +134,8 @@ class Table(ABC):
 
 
 def describe(name: str, kind: pa.DataType, aside: str | None = None) -> Column:
-    if isinstance(kind, pa.BaseExtensionType):
-        return (
-            describe(name, kind.storage_type, aside)
-            if is_list(kind.storage_type)
-            else Column(name, str(kind), aside=aside)
-        )
+    if isinstance(kind, pa.BaseExtensionType) and is_list(kind.storage_type):
+        return describe(name, kind.storage_type, aside)
     if pa.types.is_dictionary(kind):
         return describe(name, kind.value_type, aside or "categories")
     if pa.types.is_null(kind):
@@ -148,14 +144,9 @@ def describe(name: str, kind: pa.DataType, aside: str | None = None) -> Column:
         return Column(name, NUMBERS, dtype, aside=aside)
     if is_list(kind) and (dtype := numpy_dtype(kind.value_type)) is not None:
         return Column(name, VECTORS, dtype, getattr(kind, "list_size", None), aside)
-    word = (
-        TEXT
-        if "string" in str(kind).partition("<")[0]
-        else "dates or times"
-        if pa.types.is_temporal(kind)
-        else str(kind)
-    )
-    return Column(name, word, aside=aside)
+    if str(kind) in ("string", "large_string", "string_view"):
+        return Column(name, TEXT, aside=aside)
+    return Column(name, TIMES if pa.types.is_temporal(kind) else str(kind), aside=aside)
 
 
 def is_list(kind: pa.DataType) -> bool:

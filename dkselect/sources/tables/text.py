@@ -25,7 +25,7 @@ _MEMORY_BYTES = 2**24
 
 
 class _Spool:
-    """Bytes in memory while they are few, then in a file without a name, which not even a kill leaves behind."""
+    """Bytes in memory while they are few, then in a nameless file, which not even a kill leaves behind."""
 
     def __init__(self) -> None:
         self._file, self._lock = tempfile.SpooledTemporaryFile(_MEMORY_BYTES), threading.Lock()  # noqa: SIM115
@@ -48,7 +48,7 @@ class _Spool:
 
 @dataclass(frozen=True)
 class _Chunk:
-    """extents: (n_columns, 3, 2), the offset and size in the spool of a column's values, cell ends and text."""
+    """extents: (n_columns, 3, 2), offset and size in the spool of a column's values, cell ends and text."""
 
     place: str
     first: int
@@ -105,9 +105,8 @@ class CsvTable(Table):
         self._censuses: dict[str, Census] = {}
         self._unnamed: set[str] = set()
         notes = [note for file in files for note in self._parse(file, files[0])]
-        self.notes = (
-            *notes[:4],
-            *[f"{len(notes) - 4:,} more such remarks on the files are omitted."] * (len(notes) > 4),
+        self.notes = tuple(
+            notes if len(notes) < 5 else [*notes[:3], f"Also {len(notes) - 3:,} such remarks."]
         )
         self._positions = {name: j for j, name in enumerate(self._censuses)}
         # A separator at the end of each line makes no column.
@@ -117,7 +116,7 @@ class CsvTable(Table):
             if name not in self._unnamed or census.numbers + census.booleans + census.others
         ]
 
-    def _parse(self, file: File, first_file: File) -> list[str]:
+    def _parse(self, file: File, first_file: File) -> tuple[str, ...]:
         skip_rows, n_rows = self._options.skip_rows, 0
         n_hollow = first_hollow = 0
         with records.open_text(file, self._options.encoding) as text:
@@ -140,8 +139,10 @@ class CsvTable(Table):
                 if chunk.lines:
                     self._store(dict(zip(names, chunk.cells, strict=True)), chunk.lines, file.name, n_rows)
                     n_rows += len(chunk.lines)
-        hollow = f"Lines of bare separators are not rows: {file.name} has {n_hollow:,}, from line {first_hollow:,}."
-        return [*dialect.notes, *[hollow] * (n_hollow > 0)]
+        if not n_hollow:
+            return dialect.notes
+        where = f"{n_hollow:,} in {file.name}, from line {first_hollow:,}"
+        return *dialect.notes, f"Lines of bare separators count as blank and get no label ({where})."
 
     def _store(self, cells: dict[str, pa.Array], lines: Sequence[int], place: str, first: int) -> None:
         """Keeps the text too: a later chunk may show a column to be text, and any column may be carried."""
