@@ -116,6 +116,27 @@ def test_numbers_as_column_names(saved, names):
     np.testing.assert_array_equal(rows, ROWS)
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("country,2019,2020\nA,5,7\nB,6,9\n", [[5, 7], [6, 9]]),
+        (",0,1\n0,5,7\n1,6,9\n", [[5, 7], [6, 9]]),
+        ("0,1\n5,7\n", [[0, 1], [5, 7]]),
+        ("0,1,2\n3,4,5\n6,7,8\n", [[0, 1, 2], [3, 4, 5], [6, 7, 8]]),
+        ("2019,2020\n2001,2004\n", [[2019, 2020], [2001, 2004]]),
+        ("Title,,\n5,1,7\n6,2,9\n", [[5, 1, 7], [6, 2, 9]]),
+        ("x,,z\n5,1,7\n6,2,9\n", [[5, 1, 7], [6, 2, 9]]),
+        ("#a,5,7\n#b,6,9\n", [[5, 7], [6, 9]]),
+    ],
+)
+def test_headers_are_told_from_whole_numbers(saved, content, expected):
+    np.testing.assert_array_equal(read(saved(content))[1], expected)
+
+
+def test_a_separator_makes_any_file_a_table(saved):
+    np.testing.assert_array_equal(read(saved(CLEAN, "iris.data"), sep=",")[1], ROWS)
+
+
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
 @pytest.mark.parametrize("width", [1, 2, 3])
 def test_files_from_numpy(tmp_path, delimiter, width):

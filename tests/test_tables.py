@@ -25,6 +25,8 @@ from dkselect.sources import base, open_source
 from dkselect.sources.tables import readers
 from dkselect.sources.tables.rows import numbers
 
+pytest_plugins = ["s3_server"]
+
 
 def read(data, **options):
     """The source and its blocks, whose row numbers must run on from one to the next."""
@@ -229,7 +231,7 @@ def test_null_vectors_are_missing_and_ragged_ones_are_named(tmp_path, small_bloc
         found = matrix(data, features=["x", "v"])[:3]
         np.testing.assert_array_equal(found, [[7, np.nan, np.nan], [7, 1, np.nan], [7, 2, 3]])
     pd.DataFrame({"v": [*vectors, [1.0]]}).to_parquet(path)
-    with pytest.raises(DataError, match=r't\.parquet, column "v", row 903: a vector of length 1, not 2'):
+    with pytest.raises(DataError, match=r't\.parquet, column "v", row 902 .*: a vector of length 1, not 2'):
         matrix(path)
 
 
@@ -353,6 +355,23 @@ def test_any_fsspec_store(frame, rows, model, small_blocks):
         model.write_labels(url, "memory://tables/out", overwrite=True)
         np.testing.assert_array_equal(pd.read_parquet("memory://tables/out")["id"], frame["id"])
     fsspec.filesystem("memory").rm("/tables", recursive=True)
+
+
+def test_s3_on_a_cluster(frame, rows, model, s3, client, monkeypatch):
+    monkeypatch.setattr(base, "BLOCK_BYTES", 24_000)
+    s3.fs.pipe(f"{s3.url}/set/a=1/part.parquet", frame[:700].to_parquet())
+    s3.fs.pipe(f"{s3.url}/set/a=2/part.parquet", frame[700:].to_parquet(row_group_size=50))
+    s3.fs.pipe(f"{s3.url}/t.csv", frame.to_csv(index=False).encode())
+    for name in ("set", "t.csv"):
+        out = f"{s3.url}/out"
+        model.write_labels(f"{s3.url}/{name}", out, overwrite=True, storage_options=s3.options, client=client)
+        written = pd.read_parquet(out.removeprefix("s3://"), filesystem=s3.fs)
+        np.testing.assert_array_equal(written, np.c_[frame["id"], nearest(rows, model)[0]])
+
+
+def test_vectors_of_mixed_python_types():
+    frame = pd.DataFrame({"v": [np.ones(2, np.float32), np.zeros(2), None, [3, 4]]})
+    np.testing.assert_array_equal(matrix(frame), [[1, 1], [0, 0], [np.nan] * 2, [3, 4]])
 
 
 def test_differing_schemas_name_the_files(frame, model, tmp_path):

@@ -27,7 +27,7 @@ _FRAMES = {
 
 def is_table(data: Any, options: Options) -> bool:
     if isinstance(data, str | os.PathLike):
-        return holds_table(Location.of(data, options.storage_options))
+        return holds_table(Location.of(data, options.storage_options), separated=options.sep is not None)
     return _library(data) is not None
 
 

@@ -12,7 +12,7 @@ from dkselect.sources.tables.rows import Features, lengths, numbers
 from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
 
 _INDEX_NAME = re.compile(
-    r"(?i:|index|idx|level_\d+|unnamed: \d+|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"
+    r"(?i:|index|idx|level_\d+|unnamed: 0(\.\d+)?|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"
 )
 # "id" must be a word of its own, or follow a noun that takes ids: "acid", "grid" and "paid" are features.
 _ID_NAME = re.compile(

@@ -28,6 +28,7 @@ def number_pattern(decimal: str) -> str:
 
 _is_missing = re.compile(MISSING).fullmatch
 _is_value = re.compile(f"{NUMBER_LIKE}|{BOOLEAN}|{number_pattern('.')}").fullmatch
+_is_year = re.compile("(19|20)[0-9][0-9]").fullmatch
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ def sniff(lines: Sequence[str], place: str, sep: str | None, decimal: str, skip_
         notes.append(f"Skipped {where} of {place}, above the data.")
     if header is not None:
         names = _names(rows[header].cells, rows[first:], width)
+        if any(_is_value(name) for name in names):
+            notes.append(
+                f"Line {rows[header].start + 1} of {place} is taken as the header, though it has numbers."
+            )
         return Dialect(chosen, names, rows[first - 1].stop, tuple(notes))
 
     if passed and sep is None and all(_is_value(chosen.join(row.cells)) for row in body) and width > 1:
@@ -84,9 +89,11 @@ def _separate(lines: Sequence[str], sep: str | None, decimal: str, skip: int) ->
     splits = {each: _split(lines, each, skip) for each in sep or "\t;|,"}
     scores = {each: _score(rows, decimal) for each, rows in splits.items()}
     best = max(scores, key=scores.__getitem__)
-    # Any text has spaces, so they part columns only in a file that nothing else does.
-    if sep is None and scores[best] <= (0, 1) and _score(spaced := _split(lines, " ", skip), decimal)[0]:
-        return " ", spaced
+    # Any text has spaces, so they part columns only in a file of mostly numbers that nothing else parts.
+    if sep is None and (0, 0) < scores[best] <= (0, 1) and (spaced := _split(lines, " ", skip)):
+        cells = [cell for row in _body(spaced) for cell in row.cells]
+        if _mostly_values(cells) and _score(spaced, decimal)[0]:
+            return " ", spaced
     return best, splits[best]
 
 
@@ -158,10 +165,10 @@ def _above_data(rows: list[_Row], width: int, numeric: list[int]) -> tuple[list[
     for index, row in enumerate(rows):
         cells = [row.cells[j] for j in numeric if j < len(row.cells) and not _is_missing(row.cells[j])]
         values = [cell for cell in cells if _is_value(cell)]
-        n_words, fits = len(cells) - len(values), 2 * len(row.cells) > width
-        if n_words > len(values) * (not headed or width) or (
-            values and not headed and fits and _are_names(values, n_words, rows[index + 1 :], numeric)
-        ):
+        n_words = len(cells) - len(values)
+        fits = 2 * len(row.cells) > width and (any(row.cells[1:]) or len(numeric) == 1)
+        may_be_names = fits and bool(values) and not headed
+        if (n_words and not values) or (may_be_names and _are_names(values, n_words, rows[index:], numeric)):
             wordy += [index] * fits
             headed |= fits and 2 * _rank(row)[0] > width and not _is_remark(row, width)
         elif headed or (not _is_remark(row, width) and (values or len(row.cells) == width)):
@@ -187,18 +194,31 @@ def _rank(row: _Row) -> tuple[int, bool]:
     return len({row.cells[0], *filter(None, row.cells)}), not row.cells[0].startswith("#")
 
 
-def _are_names(values: list[str], n_words: int, below: list[_Row], numeric: list[int]) -> bool:
-    """Whether the numbers in a first row name the columns, as 0, 1, 2 or years or wavelengths do."""
-    if not all(re.fullmatch("0|[1-9][0-9]{0,8}", value) for value in values):
+def _are_names(values: list[str], n_words: int, rows: list[_Row], numeric: list[int]) -> bool:
+    """Whether the numbers in the first of `rows` name the columns, as 0, 1, 2 or years or wavelengths do."""
+    if n_words > len(values):
+        return True
+    first = _evenly_rising(values)
+    below = [[row.cells[j] for j in numeric if j < len(row.cells)] for row in rows[1:20]]
+    if not first or (below and all(len(_evenly_rising(cells)) > 2 for cells in below)):
         return False
-    whole = [int(value) for value in values]
+    later = [cell for cells in below for cell in cells]
+    if all(map(_is_year, values)):
+        return n_words > 0 or (len(first) > 1 and not any(map(_is_year, later)))
+    fractions = 2 * sum(not cell.lstrip("-").isdigit() for cell in later) > len(later)
+    unlike_data, from_zero = n_words > 0 or fractions, first == list(range(len(first)))
+    if len(first) > 2:
+        return from_zero or unlike_data
+    return from_zero and (unlike_data or not rows[0].cells[0])
+
+
+def _evenly_rising(cells: list[str]) -> list[int]:
+    """The cells as whole numbers if they rise in equal steps, else none."""
+    if not all(re.fullmatch("0|[1-9][0-9]{0,8}", cell) for cell in cells):
+        return []
+    whole = [int(cell) for cell in cells]
     steps = {b - a for a, b in pairwise(whole)}
-    if len(steps) > 1 or min(steps, default=1) <= 0:
-        return False
-    later = [row.cells[j] for row in below[:20] for j in numeric if j < len(row.cells)]
-    unlike = n_words > 0 or 2 * sum(not cell.lstrip("-").isdigit() for cell in later) > len(later)
-    familiar = whole == list(range(len(whole))) or all(1900 <= value <= 2100 for value in whole)
-    return (familiar or unlike) if len(whole) >= 3 else (familiar and unlike)
+    return whole if len(steps) < 2 and min(steps, default=1) > 0 else []
 
 
 def _names(cells: list[str], data: list[_Row], width: int) -> list[str]:

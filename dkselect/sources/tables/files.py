@@ -54,14 +54,15 @@ class Files:
     locations: tuple[Location, ...]
 
 
-def holds_table(root: Location) -> bool:
+def holds_table(root: Location, *, separated: bool) -> bool:
+    """If the user gave a separator, a file is a table whatever its suffix."""
     name = str(root)
     if _SUFFIX.search(name):
         return True
     if name.lower().endswith((".zarr", ".npy")) or ".zarr/" in name:
         return False
     try:
-        return retrying(_peek, root, root.path, 8)
+        return retrying(_peek, root, root.path, 8) or (separated and retrying(root.fs.isfile, root.path))
     except (PermissionError, FileNotFoundError):  # a store that can't be listed may still serve an array
         return False
 
@@ -95,7 +96,7 @@ def _find(root: Location) -> Files:
     fs.invalidate_cache()
     if fs.isfile(path):
         file = File(root, path, str(root))
-        return Files(root, _format(file) or "parquet", [file], (root,))
+        return Files(root, _format(file) or "csv", [file], (root,))
 
     def locate(path: str) -> Location:
         return replace(root, url=path if root.is_local else fs.unstrip_protocol(path))

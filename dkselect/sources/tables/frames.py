@@ -262,9 +262,14 @@ def _to_arrow(series: Any, name: str, place: str) -> Any:
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
-        if series.dtype == object and not any(
-            isinstance(value, list | tuple | np.ndarray) for value in series
-        ):
-            # Ids of mixed types, or integers beyond 64 bits, survive as text.
-            return pa.array([str(value) for value in series], pa.string(), mask=np.asarray(series.isna()))
-        raise DataError(f'{place}, column "{name}" mixes types ({error}). Give it one type.') from None
+        refusal = DataError(f'{place}, column "{name}" has no one Arrow type ({error}). Convert it first.')
+    if series.dtype != object:
+        raise refusal
+    values = [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
+    if not any(isinstance(value, list | tuple | np.ndarray) for value in values):
+        # Ids of mixed types, or integers beyond 64 bits, survive as text.
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    try:
+        return pa.array([None if value is None else np.asarray(value, np.float64) for value in values])
+    except (pa.ArrowException, TypeError, ValueError):
+        raise refusal from None

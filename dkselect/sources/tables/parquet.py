@@ -102,11 +102,13 @@ class ParquetTable(Table):
                 self._lacking.setdefault(name, member.file)
 
         first = self._members[0]
-        saved = [name for name in _indexes(first.schema) if isinstance(name, str)]
-        self._asides = dict.fromkeys(saved, SAVED_INDEX) | {
-            name: SAVED_INDEX if isinstance(value, range) else "partition key"
-            for name, value in first.implied.items()
+        described = (first.schema.pandas_metadata or {}).get("columns", [])
+        self._asides = {
+            one.get("field_name"): "categories" for one in described if one["pandas_type"] == "categorical"
         }
+        self._asides |= {name: SAVED_INDEX for name in _indexes(first.schema) if isinstance(name, str)}
+        for name, value in first.implied.items():
+            self._asides[name] = SAVED_INDEX if isinstance(value, range) else "partition key"
         # pandas stores an unnamed index or not, file by file, as its values happen to fall.
         self.names = [name for name in self._types if not (name in self._lacking and name.startswith("__"))]
 

@@ -100,8 +100,8 @@ def _vectors(piece: Piece, name: str, width: int) -> NDArray[Any]:
     present = ~np.isnan(found)
     if (wrong := np.flatnonzero(present & (found != width))).size:
         raise DataError(
-            f'{piece.place}, column "{name}", row {piece.first + wrong[0] + 1:,}: a vector of '
-            f"length {int(found[wrong[0]]):,}, not {width:,}. Make them all one length, or null."
+            f'{piece.place}, column "{name}", row {piece.first + wrong[0]:,} (counting from 0): '
+            f"a vector of length {int(found[wrong[0]]):,}, not {width:,}. Make them all one length."
         )
     values = numbers(array.flatten()) if present.any() else np.empty(0, np.float32)
     if present.all():
