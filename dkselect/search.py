@@ -1,10 +1,13 @@
 """Near-best centres for every K, on rows that fit in memory: add a centre, drop a centre, keep the better."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from dkselect.kernels import Codebook, Points, Solution, regroup
+from dkselect import moves
+from dkselect.kernels import Points, Solution
 from dkselect.seeding import by_cost
 from dkselect.stats import Floats
 
@@ -12,9 +15,21 @@ from dkselect.stats import Floats
 _LADDER = 32
 _TOL = 1e-4
 _MOST_STEPS = 100
-_TRIALS = 2
-_SHUFFLES = 16
-_SMALL = 100
+_MOST_ROUNDS = 3
+_ATOMS_PER_CENTER = 24
+
+
+class _Effort(NamedTuple):
+    """How many starts of each kind are tried from a solution."""
+
+    splits: int
+    rows: int
+    drops: int
+    swaps: int
+
+
+_ON_ATOMS = _Effort(splits=2, rows=2, drops=3, swaps=4)
+_ON_ROWS = _Effort(splits=2, rows=1, drops=1, swaps=0)
 
 
 def refine(rows: Floats, weights: Floats | None, centers: Floats, spherical: bool = False) -> Solution:
@@ -30,158 +45,112 @@ def climb(
     spherical: bool = False,
     start: Floats | None = None,
 ) -> dict[int, Solution]:
-    """The best solution found for each of `ks`. `start` is one more set of centres to build on."""
-    rungs = {1, *ks, *range(1, max((k + 2 for k in ks if k <= _LADDER), default=1))}
-    rungs |= {max(ks) + 1} if max(ks) - 1 in rungs else set()
-    rungs |= set() if start is None else {len(start)}
-    most = max(rungs)
-    search = _Search(Points(rows, weights, most + _breath(most), spherical), rng)
+    """The best solution found for each of `ks`. `start` is one more set of centres to build on.
+
+    Many rows are first merged into atoms, a few for each centre, on which many more starts can be afforded.
+    """
+    rungs = _rungs(ks, start)
+    n_atoms = _ATOMS_PER_CENTER * max(rungs[-1], 16)
+    coarse = len(rows) >= 5 * n_atoms
+    points = Points(rows, weights, 2 * rungs[-1] + coarse * n_atoms + 2, spherical)
+    ladder = _Ladder(points, _ON_ROWS, rng)
     if start is not None:
-        search.offer(search.descend(start))
-    search.run(sorted(rungs))
-    for k in ks:
-        search.polish(k)
-    return {k: search.best[k] for k in ks}
+        ladder.offer(start)
+    if coarse:
+        atoms = _Ladder(ladder.atoms(rungs[-1], n_atoms), _ON_ATOMS, rng)
+        atoms.solve(rungs)
+        for k in rungs:
+            ladder.offer(atoms.best[k].centers)
+    ladder.solve(rungs)
+    return {k: ladder.best[k] for k in ks}
 
 
-def _breath(k: int) -> int:
-    """How many centres to add and drop at once when improving a solution on its own."""
-    return max(2, k // 12)
+def _rungs(ks: Sequence[int], start: Floats | None) -> list[int]:
+    """The K to solve. A few more than asked let the largest be reached from above as well."""
+    top = max((k for k in ks if k <= _LADDER), default=-2)
+    rungs = {1, *ks, *range(1, top + 3)}
+    if ks[-1] - 1 in rungs:
+        rungs.add(ks[-1] + 1)
+    return sorted(rungs if start is None else {*rungs, len(start)})
 
 
-class _Search:
-    def __init__(self, points: Points, rng: np.random.Generator) -> None:
-        self.points, self.rng = points, rng
+class _Ladder:
+    """The best solution so far for each K, each a source of starts for its neighbours."""
+
+    def __init__(self, points: Points, effort: _Effort, rng: np.random.Generator) -> None:
+        self.points, self.effort, self.rng = points, effort, rng
         self.best: dict[int, Solution] = {}
         # The K whose present best has not yet been tried with a centre more, and with a centre less.
-        self.to_grow: set[int] = set()
-        self.to_shrink: set[int] = set()
+        self._to_grow: set[int] = set()
+        self._to_shrink: set[int] = set()
+        self.offer(points.rows[:1])
 
-    def run(self, rungs: list[int]) -> None:
+    def offer(self, *starts: Floats) -> None:
+        """Run Lloyd from each start, and keep what beats the best of its K."""
+        for centers in starts:
+            k = len(centers)
+            bar = self.best[k].sse * (1 - _TOL) if k in self.best else np.inf
+            solution = self.points.lloyd(centers, _TOL, _MOST_STEPS, bar)
+            if solution.sse < bar:
+                self.best[k] = solution
+            if solution.sse < bar * (1 - 3 * _TOL):
+                self._to_grow.add(k)
+                self._to_shrink.add(k)
+
+    def solve(self, rungs: list[int]) -> None:
         """Go up the rungs and down again, for as long as that improves any of them."""
-        self.offer(self.descend(self.points.rows[:1]))
-        for lower, k in zip(rungs, rungs[1:], strict=False):
-            if k > lower + 1:
-                self.offer(self.breathe(self.leap(self.best[lower], k)))
+        best, points, rng = self.best, self.points, self.rng
+        for lower, k in pairwise(rungs):
+            if k == lower + 1:
+                self._step_up(lower)
             else:
-                self.step_up(lower)
-        self.regroup_all([k for k in rungs if k <= _LADDER + 1])
-        for _ in range(3):
+                self.offer(self._breathe(best.get(k) or self._leap(best[lower], k)).centers)
+        small = [best[k] for k in rungs if k <= _LADDER + 2]
+        self.offer(*moves.regroupings(small, rng))
+        for k in rungs[1:]:
+            for _ in range(self.effort.swaps):
+                self.offer(moves.swap(points, best[k], rng))
+            self.offer(*moves.transfers(points, best[k]))
+        for _ in range(_MOST_ROUNDS):
             for k in reversed(rungs):
-                if k in self.to_shrink and k - 1 in self.best and k > 2:
-                    self.to_shrink.remove(k)
-                    self.offer(self.shrink(self.best[k], 1), shrunk=True)
+                if k in self._to_shrink and k - 1 in best and k > 2:
+                    self._to_shrink.remove(k)
+                    self.offer(*moves.removals(points, best[k], self.effort.drops))
             for k in rungs:
-                if k in self.to_grow and k + 1 in self.best:
-                    self.step_up(k)
+                if k in self._to_grow and k + 1 in best:
+                    self._step_up(k)
+        for k in rungs:
+            self.offer(*moves.transfers(points, best[k]))
 
-    def regroup_all(self, rungs: list[int]) -> None:
-        """Share out the clusters of a finer solution anew, as Lloyd never moves a whole group at once.
+    def atoms(self, k: int, count: int) -> Points:
+        """The means of about `count` small cells, each as heavy as its rows. Costly rows get more cells."""
+        points, rough = self.points, self._leap(self.best[1], k, max_steps=1)
+        costs = points.weights * (rough.distances[0] + rough.sse / rough.sizes.sum())
+        seeds = np.concatenate([rough.centers, points.rows[by_cost(costs, count, self.rng)]])
+        cells = points.lloyd(seeds, _TOL, 1)
+        filled = cells.sizes > 0
+        return Points(cells.centers[filled], cells.sizes[filled], 2 * k + 2, points.spherical)
 
-        The finest solution is used, and the one after which the SSE levels off most sharply.
-        """
-        if len(rungs) < 4:
-            return
-        drops = -np.diff([self.best[k].sse for k in rungs])
-        knee = rungs[1 + int(np.argmax(drops[:-1] / np.maximum(drops[1:], drops[0] * 1e-12 + 1e-300)))]
-        for k in rungs[1:-1]:
-            fine = self.best[knee if k < knee else rungs[-1]]
-            if k == knee or not fine.sizes.all():
-                continue
-            present = Codebook(self.best[k].centers).label(fine.centers)
-            starts = self.rng.random((_SHUFFLES, len(present))).argsort(axis=1) % k
-            if len(set(present)) < k: continue
-            starts[0] = present
-            centers, share = regroup(fine.centers, fine.sizes, k, starts)
-            if share < 1 - _TOL:
-                self.offer(self.descend(centers))
+    def _step_up(self, k: int) -> None:
+        self._to_grow.discard(k)
+        self.offer(
+            *moves.additions(self.points, self.best[k], self.effort.splits, self.effort.rows, self.rng)
+        )
 
-    def polish(self, k: int) -> None:
-        """Where clusters are small, single rows can still gain by moving."""
-        held = self.best[k]
-        if k > 1 and len(held.labels) < _SMALL * k and held.sizes.all():
-            self.offer(self.descend(regroup(self.points.rows, self.points.weights, k, held.labels[None])[0]))
-
-    def step_up(self, k: int) -> None:
-        self.to_grow.discard(k)
-        for centers in self.additions(self.best[k]):
-            self.offer(self.descend(centers))
-
-    def offer(self, solution: Solution, shrunk: bool = False) -> None:
-        k, held = len(solution.centers), self.best.get(len(solution.centers))
-        if held is None or solution.sse < held.sse:
-            self.best[k] = solution
-        if held is None or solution.sse < held.sse * (1 - 3 * _TOL):
-            self.to_grow.add(k)
-            self.to_shrink.add(k)
-
-    def descend(self, centers: Floats, tol: float = _TOL) -> Solution:
-        return self.points.lloyd(centers, tol, _MOST_STEPS)
-
-    def additions(self, solution: Solution) -> Iterator[Floats]:
-        """Starts with one centre more: the most promising clusters split, and a centre on a costly row."""
-        halves, gains = self.splits(solution)
-        for cluster in np.argsort(-gains)[:_TRIALS]:
-            yield _split(solution.centers, halves, cluster[None])
-        row = by_cost(self.points.weights * solution.distances[0], 1, self.rng)
-        yield np.concatenate([solution.centers, self.points.rows[row]])
-
-    def splits(self, solution: Solution) -> tuple[Floats, Floats]:
-        """Each cluster's better bisection of two, both aimed at one of its rows drawn by cost.
-
-        A cut through the centre finds the main axis, where in high dimensions a centre on the row would
-        stay alone. A cut halfway to the row peels off the few far rows that the first would miss.
-        """
-        points = self.points
-        lots = points.weights * solution.distances[0] / self.rng.standard_exponential(len(points.rows))
-        highest = np.zeros(len(solution.centers))
-        np.maximum.at(highest, solution.labels, lots)
-        winners = np.flatnonzero(lots == highest[solution.labels])
-        toward = solution.centers.copy()
-        toward[solution.labels[winners]] = points.rows[winners]
-        halves, gains = points.bisect(solution, toward, 0.0, 3)
-        peeled, peeled_gains = points.bisect(solution, toward, 0.5, 1)
-        halves = np.where((peeled_gains > gains)[:, None], peeled, halves)
-        if points.spherical:
-            halves /= np.maximum(np.linalg.norm(halves, axis=-1, keepdims=True), 1e-300)
-        return halves, np.maximum(gains, peeled_gains)
-
-    def grow(self, solution: Solution, count: int, tol: float) -> Solution:
-        halves, gains = self.splits(solution)
-        return self.descend(_split(solution.centers, halves, np.argsort(-gains)[:count]), tol)
-
-    def shrink(self, solution: Solution, count: int, tol: float = _TOL) -> Solution:
-        """Without the `count` centres whose rows would lose least, sparing each one's nearest neighbour."""
-        centers, k = solution.centers, len(solution.centers)
-        losses = self.points.weights * (solution.distances[1] - solution.distances[0])
-        order = np.argsort(np.bincount(solution.labels, losses, k))
-        if count > 1:
-            neighbours = Codebook(centers).two_nearest(centers)[2]
-            dropped, spared = np.zeros(k, bool), np.zeros(k, bool)
-            for cluster in order:
-                if not spared[cluster] and not dropped[neighbours[cluster]]:
-                    dropped[cluster] = spared[neighbours[cluster]] = True
-            order = order[np.argsort(~dropped[order], kind="stable")]
-        return self.descend(centers[np.sort(order[count:])], tol)
-
-    def leap(self, solution: Solution, k: int) -> Solution:
-        """Reach a much larger K by splitting the best half of the clusters again and again."""
+    def _leap(self, solution: Solution, k: int, max_steps: int = _MOST_STEPS) -> Solution:
+        """Reach a much larger K by splitting the most promising half of the clusters again and again."""
         while (have := len(solution.centers)) < k:
-            solution = self.grow(solution, min(k - have, max(1, have // 2)), 30 * _TOL)
+            centers = moves.grown(self.points, solution, min(k - have, -(-have // 2)), self.rng)
+            solution = self.points.lloyd(centers, 30 * _TOL, max_steps)
         return solution
 
-    def breathe(self, solution: Solution) -> Solution:
+    def _breathe(self, solution: Solution) -> Solution:
         """Add some centres, then drop as many, and take fewer once that stops paying (Fritzke, 2020)."""
-        count = _breath(len(solution.centers))
+        points, count, tol = self.points, max(2, len(solution.centers) // 12), 10 * _TOL
         while count:
-            trial = self.shrink(self.grow(solution, count, 10 * _TOL), count, 10 * _TOL)
-            if not trial.sse < solution.sse * (1 - 10 * _TOL):
+            larger = points.lloyd(moves.grown(points, solution, count, self.rng), tol, _MOST_STEPS)
+            trial = points.lloyd(moves.shrunk(points, larger, count), tol, _MOST_STEPS)
+            if not trial.sse < solution.sse * (1 - tol):
                 count //= 2
             solution = min(solution, trial, key=lambda found: found.sse)
-        return self.descend(solution.centers)
-
-
-def _split(centers: Floats, halves: Floats, clusters: np.ndarray) -> Floats:
-    grown = np.concatenate([centers, halves[0, clusters]])
-    grown[clusters] = halves[1, clusters]
-    return grown
+        return solution

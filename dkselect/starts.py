@@ -1,7 +1,9 @@
 """Starting centres for every K and restart, from the summary, as `init` asks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from dkselect.stats import Floats, Moments, Space
 
 # One start of the search is the better, K by K, of this many concurrent climbs.
 _CLIMBS = 2
-_STARTS = 3
+_STARTS, _AXES = 3, 4
 
 
 def choose_starts(
@@ -52,12 +54,49 @@ def choose_starts(
         found = runner.reduce("Searching", Parts(options.n_init or 3, seed), task_bytes)
         return [*map(space.restore, found), *starts]
 
-    search = partial(_search, summary, ks, space, options.seed, warm)
+    rows, start = space.project(summary.rows), None if warm is None else space.project(warm)
+    axes = _MainAxes.of(rows, summary.weights, ks[-1], options.seed)
+    if axes is not None:
+        rows, start = axes.reduce(rows), None if start is None else axes.reduce(start)
+    spherical = space.spherical and axes is None
+    search = partial(_search, rows, summary.weights, ks, spherical, start, options.seed)
     climbs = runner.collect("Searching", Parts(_CLIMBS * (options.n_init or 1), search), task_bytes)
     for first in range(0, len(climbs), _CLIMBS):
         for rivals in zip(*climbs[first : first + _CLIMBS], strict=True):
-            starts.append(space.restore(min(rivals, key=lambda rival: rival[0])[1]))
-    return starts
+            centers = min(rivals, key=lambda rival: rival[0])[1]
+            starts.append(space.restore(centers if axes is None else axes.expand(centers)))
+    return [space.as_centers(centers) for centers in starts]
+
+
+@dataclass(frozen=True)
+class _MainAxes:
+    """The few directions in which long rows vary most. K centres span only K, so the search loses little there.
+
+    mean: (n_features,). basis: (n_features, n_axes), orthonormal.
+    """
+
+    mean: Floats
+    basis: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, weights: Floats, k: int, seed: int) -> Self | None:
+        """By subspace iteration; None if that would not halve the rows' length."""
+        n_axes = (k + 32) // 8 * 8
+        if 2 * n_axes > min(rows.shape):
+            return None
+        mean = weights @ rows / weights.sum()
+        spread = rows - mean
+        spread *= np.sqrt(weights)[:, None]
+        basis = np.random.default_rng([seed, _AXES]).standard_normal((rows.shape[1], n_axes))
+        for _ in range(2):
+            basis = np.linalg.qr(spread.T @ (spread @ basis))[0]
+        return cls(mean, basis)
+
+    def reduce(self, points: Floats) -> Floats:
+        return (points - self.mean) @ self.basis
+
+    def expand(self, points: Floats) -> Floats:
+        return points @ self.basis.T + self.mean
 
 
 def _distinct_rows(summary: Summary, space: Space, most: int) -> Floats | None:
@@ -73,11 +112,16 @@ def _distinct_rows(summary: Summary, space: Space, most: int) -> Floats | None:
 
 
 def _search(
-    summary: Summary, ks: Sequence[int], space: Space, seed: int, warm: Floats | None, number: int
+    rows: Floats,
+    weights: Floats,
+    ks: Sequence[int],
+    spherical: bool,
+    start: Floats | None,
+    seed: int,
+    number: int,
 ) -> list[tuple[float, Floats]]:
     rng = np.random.default_rng([seed, _STARTS, number])
-    start = None if warm is None or number else space.project(warm)
-    solutions = climb(space.project(summary.rows), summary.weights, ks, rng, space.spherical, start)
+    solutions = climb(rows, weights, ks, rng, spherical, None if number else start)
     return [(solutions[k].sse, solutions[k].centers) for k in ks]
 
 

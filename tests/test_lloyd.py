@@ -101,7 +101,9 @@ def test_scaling_measures_sse_in_the_scaled_space_and_returns_the_datas_units(sc
 def test_cosine_follows_direction_only():
     rng = np.random.default_rng(0)
     groups = np.arange(900) % 3
-    rows = (rng.normal(size=(3, 64))[groups] + rng.normal(0, 0.2, (900, 64))) * rng.uniform(0.1, 100, (900, 1))
+    rows = (rng.normal(size=(3, 64))[groups] + rng.normal(0, 0.2, (900, 64))) * rng.uniform(
+        0.1, 100, (900, 1)
+    )
     rows[0] = 0
     model = dkselect.fit(rows, 3, metric="cosine")
     labels = model.predict(rows)

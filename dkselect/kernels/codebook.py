@@ -75,6 +75,8 @@ class Codebook:
         n_labels: int = 0,
         n_distances: int = 0,
     ) -> tuple[Floats, Ints, Floats]:
+        if rows.shape[1:] != (self._n_features,):
+            raise ValueError(f"Rows of shape {rows.shape} do not fit centres of {self._n_features} features.")
         book = self._book
         n_centers, width = book.centers.shape
         totals = aligned(n_centers if summed else 0, width + EXTRA)

@@ -19,5 +19,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """A part of a kernel, which Python cannot call. Leaving out its wrapper shortens compilation."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """A part of a kernel, inlined into it. Python cannot call it, which shortens compilation."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

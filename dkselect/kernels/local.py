@@ -6,9 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.nearest import EXTRA, Book, Scratch, add, frame, new_panels, new_scratch, pack, visit
+from dkselect.kernels.nearest import (
+    EXTRA,
+    Book,
+    Scratch,
+    add,
+    distance,
+    frame,
+    new_panels,
+    new_scratch,
+    pack,
+    visit,
+)
 from dkselect.kernels.tiles import Floats, Ints, Rows, aligned, as_rows, padded
 from dkselect.kernels.vectors import PANEL, SPAN, load, splat, store, total
+
+# A run is given up if this many more steps like its last would not take it under the bar.
+_PATIENCE = 30
 
 
 class Solution(NamedTuple):
@@ -56,14 +70,19 @@ class Points:
         self._scratch = new_scratch(most, width)
         self._watch = _Watch(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
 
-    def lloyd(self, centers: Floats, tol: float, max_steps: int) -> Solution:
-        """Step from `centers` until a step gains less than `tol` of the SSE. An empty cluster stays put."""
+    def lloyd(self, centers: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
+        """Step from `centers` until a step gains less than `tol` of the SSE. An empty cluster stays put.
+
+        A run that shows no sign of getting under `bar` is given up, with an infinite SSE.
+        """
         k = len(centers)
+        if self.spherical:
+            centers = centers / np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), 1e-300)
         bounds, panels = np.array([0, k], np.int32), self._panels[: -(-k // PANEL)]
         book = Book(self._hold(centers), bounds, self._slots, panels, *self._frame)
         totals, (ranks, distances) = self._totals[:k], self._ranking()
         state = (self._rows, self._padded, book, self._scratch, self._watch, totals, ranks, distances)
-        sse = _descend(*state, self.spherical, tol, max_steps)
+        sse = _descend(*state, self.spherical, tol, max_steps, bar)
         return Solution(
             book.centers[:, : self.n_features].copy(), sse, totals[:, -SPAN].copy(), ranks, distances
         )
@@ -136,6 +155,7 @@ def _descend(
     spherical: bool,
     tol: float,
     max_steps: int,
+    bar: float,
 ) -> float:
     """Lloyd's algorithm between two full passes, which move `book.centers` and return their SSE.
 
@@ -167,10 +187,13 @@ def _descend(
 
         for i in range(len(values)):
             margins[i] = math.sqrt(distances[1, i]) - math.sqrt(distances[0, i])
+        moved = 0.0
         while True:
-            gain = _move(centers, totals, drifts, spherical, weight * 1e-13)
+            gain, moved = moved + _move(centers, totals, drifts, spherical, weight * 1e-13), 0.0
             sse -= gain
             steps += 1
+            if sse - _PATIENCE * gain > bar:
+                return math.inf
             if steps >= max_steps or not gain > tol * sse:
                 break
             n_chosen = 0
@@ -185,10 +208,14 @@ def _descend(
             for n in range(n_chosen):
                 i = np.int64(watch.chosen[n])
                 if watch.ranks[0, n] != ranks[0, i]:
+                    was = distance(values, i, centers, np.int64(ranks[0, i]))
+                    moved += rows.weights[i] * (was - watch.distances[0, n])
                     add(totals, values, i, centers, ranks[0, i], -rows.weights[i])
                     add(totals, values, i, centers, watch.ranks[0, n], rows.weights[i])
                 ranks[0, i], ranks[1, i] = watch.ranks[0, n], watch.ranks[1, n]
                 margins[i] = math.sqrt(watch.distances[1, n]) - math.sqrt(watch.distances[0, n])
+        if sse > bar:
+            return math.inf
 
 
 @kernel

@@ -20,7 +20,6 @@ from dkselect.kernels.vectors import (
     bits,
     load,
     multiply,
-    prefetch,
     splat,
     store,
     total,

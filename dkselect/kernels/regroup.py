@@ -37,7 +37,9 @@ def _join(centers: Floats, sizes: Floats, c: int, rows: Floats, i: int, weight: 
 
 
 @kernel
-def _hartigan(rows: Floats, weights: Floats, labels: Ints, centers: Floats, sizes: Floats, sse: Floats) -> None:
+def _hartigan(
+    rows: Floats, weights: Floats, labels: Ints, centers: Floats, sizes: Floats, sse: Floats
+) -> None:
     """Each start has its own K rows of `centers`. `sse` takes each start's SSE before and after."""
     k = len(centers) // len(labels)
     for start in range(len(labels)):

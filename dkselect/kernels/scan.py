@@ -46,8 +46,10 @@ def _gather(rows: Rows, every_row: Ints, stage: Stage, sums: Floats) -> tuple[in
     """Sum offsets from the first row that counts, so that a large mean costs no digits."""
     tile, weights = stage.rows, stage.weights
     n_invalid, n_weighted, weight = 0, 0, 0.0
-    for start in range(0, len(rows.raw), TILE):
-        count = min(TILE, len(rows.raw) - start)
+    # Long rows are staged a few at a time, to be still in the nearest cache when read by column.
+    step = min(TILE, 8 + 1024 // tile.shape[1])
+    for start in range(0, len(rows.raw), step):
+        count = min(step, len(rows.raw) - start)
         invalid = fill(stage, rows, every_row, start, count)
         for i in range(count):
             n_invalid += invalid >> i & 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import routine
-from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, total, where, widen
+from dkselect.kernels.vectors import SPAN, TILE, load, prefetch, splat, store, total, where, widen
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -45,8 +45,6 @@ def as_rows(rows: NDArray[Any], weights: Floats | None, factor: Floats, spherica
     """`factor` is (1, width), as `padded` makes it."""
     rows = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
     # The kernels check no bounds.
-    if rows.ndim != 2 or not 0 <= factor.size - rows.shape[1] < SPAN:
-        raise ValueError(f"Rows of shape {rows.shape} do not fit a kernel {factor.size} features wide.")
     if weights is not None and weights.shape != rows.shape[:1]:
         raise ValueError(f"{len(rows)} rows came with weights of shape {weights.shape}.")
     raw = rows.view(np.uint8)
@@ -81,7 +79,9 @@ def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
         row = chosen[start + i] if chosen.size else start + i
         stage.weights[i] = rows.weights[row] if rows.weights.size else 1.0
         row_sum = zero
+        ahead = chosen[min(start + i + TILE, chosen.size - 1)] if chosen.size else row + TILE
         for j in range(0, tile.shape[1], SPAN):
+            prefetch(raw, ahead, j * (8 if double else 4))
             values = widen(raw, row, j, double) * load(factor, 0, j)
             store(tile, i, j, values)
             row_sum = row_sum + values

@@ -38,7 +38,9 @@ class Threads:
     ) -> Sequence[Any]:
         """The values of `keys`. `tick` is called as each task of `watched` ends."""
         counted = set(watched)
-        watcher = (None, None, None, lambda key, *_: key in counted and tick(), None)
+        # Where a source brings a graph of its own, Dask's order is what keeps memory low.
+        order = _start_in_order if all(str(key).count("dkselect-") for key in graph) else None
+        watcher = (None, order, None, lambda key, *_: key in counted and tick(), None)
         callbacks = [*Callback.active, watcher]
         if self.halt is None:
             return self._get(graph, list(keys), callbacks=callbacks)
@@ -59,3 +61,10 @@ class Threads:
 
     def close(self) -> None:
         """Threads leave nothing behind."""
+
+
+def _start_in_order(graph: Graph, state: dict[str, Any]) -> None:
+    """Files are read fastest from front to back. Dask starts the last of its ready tasks first."""
+    state["ready"].sort(
+        key=lambda key: -key[-1] if isinstance(key, tuple) and isinstance(key[-1], int) else 0
+    )

@@ -27,7 +27,7 @@ class Journal:
         self._entries: dict[str, Any] = {}
         record = checkpoint and checkpoint.load()
         # The checkpoint itself knows files by their sizes and times. Other data has to be read to be known.
-        in_files = bool(data.source.locations) and isinstance(options.weights, str | None)
+        in_files = checkpoint and checkpoint.knows_data and isinstance(options.weights, str | None)
         if record and not in_files:
             data.reduce("Checking", len)
             if data.checksum != record["checksum"]:
