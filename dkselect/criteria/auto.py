@@ -52,19 +52,19 @@ def choose(surveys: Sequence[Survey], sharpness: Mapping[int, float], beyond: It
         if best and model.groups(CERTAIN) <= found:
             break
     if best is top and sharpness[top.k] < _SLIGHT_BEND:
-        reason = f"Valleys part all the clusters at K = {top.k} and the SSE is still falling; try larger K."
+        reason = f"The clusters of K = {top.k} lie apart, but the SSE is still falling fast; try larger K."
         return choice(fallback, "range_too_small", reason)
 
     if (lasting := _lasting_groups([*surveys, *finer], room)) > found:
         k = next(model.k for model in surveys if model.clusters >= lasting)
         nearest = sorted((model.k for model in surveys), key=lambda other: abs(other - k))[:2]
-        reason = f"The data has about {lasting} groups, but no K that was tried gives each its own cluster."
+        reason = f"The data has about {lasting} groups, but the clusters of K = {k} do not follow them."
         return choice([k, *(fallback or nearest)], "ambiguous", reason)
 
     close = _close_calls(surveys, sharpness, best)
     if best is None:
         reason = (
-            f"No K up to {top.k} has valleys between its clusters, so the data looks like one group; "
+            f"No K up to {top.k} gives clusters with sparse regions between them, so there is one group; "
             "`fit` or another criterion can still partition it."
         )
         return choice([1, *close], "no_structure", reason)
@@ -74,12 +74,11 @@ def choose(surveys: Sequence[Survey], sharpness: Mapping[int, float], beyond: It
     hinted = [model.k for model in surveys if model.groups(CERTAIN) > found][:1]
     doubt = _doubt(best, sharpness[best.k], nests, close + hinted)
     if doubt is None:
-        return choice(
-            fallback, "clear", f"Deep valleys part the {found} clusters, and the SSE levels off there."
-        )
+        reason = f"Sparse regions separate all {found} clusters, and no larger K finds another."
+        return choice(fallback, "clear", reason)
     strayless = [model.k for model in surveys if model.k == found < best.k]
     runners_up = strayless + nests + close + hinted or coarser[-1:] or [1]
-    return choice([best.k, *runners_up], "ambiguous", f"Valleys part {found} groups, but {doubt}.")
+    return choice([best.k, *runners_up], "ambiguous", f"The data has {found} groups, but {doubt}.")
 
 
 def _stands(model: Survey, sharpness: float) -> bool:
@@ -97,9 +96,8 @@ def _support(model: Survey, sharpness: float) -> float:
 
 def _close_calls(surveys: Sequence[Survey], sharpness: Mapping[int, float], best: Survey | None) -> list[int]:
     """The K just above `best` that have half the support to stand, and a bend not dwarfed by its own."""
-    found, least_bend = (
-        (best.clusters, max(_SLIGHT_BEND, sharpness[best.k] / 3)) if best else (1, _SLIGHT_BEND)
-    )
+    found = best.clusters if best else 1
+    least_bend = max(_SLIGHT_BEND, sharpness[best.k] / 3 if best else 0)
     support = {
         model.k: _support(model, sharpness[model.k])
         for model in surveys
@@ -118,13 +116,13 @@ def _lasting_groups(surveys: Sequence[Survey], most: int) -> int:
 def _doubt(best: Survey, sharpness: float, nests: Sequence[int], finer: Sequence[int]) -> str | None:
     """What keeps the finest model that stands from being clear."""
     if best.k > best.clusters:
-        return f"it takes K = {best.k} to do so, as stray rows take the other centres"
+        return f"it takes K = {best.k} to separate them, as stray rows take the other centres"
     if nests:
-        return f"they nest in the larger ones of K = {nests[0]}"
+        return f"they gather in the larger ones of K = {nests[0]}"
     if best.levels.max(initial=0) > _OVERLAP:
         return "some of them overlap"
     if best.groups(SIGNIFICANT) < best.clusters:
         return "there are too few rows to be sure of them all"
     if finer:
         return f"K = {finer[0]} shows signs of more"
-    return "the SSE does not level off there" if sharpness < _SLIGHT_BEND else None
+    return "the SSE does not level off there" if sharpness < _BEND else None

@@ -16,13 +16,13 @@ def prepare(rows: Floats, weights: Floats | None, rng: np.random.Generator) -> t
     Also says whether any value was moved.
     """
     fingerprints = np.einsum("ij,j->i", rows - rows[0], rng.standard_normal(rows.shape[1]))
-    _, firsts, originals = np.unique(fingerprints, return_index=True, return_inverse=True)
+    _, firsts, originals, copies = np.unique_all(fingerprints)
     smooth = padded(rows)
     log_cells = _unround(smooth[:, : rows.shape[1]], rng)
-    # On a grid with few cells, rows coincide by chance. Elsewhere they are copies, and stay together.
+    # On a grid with few cells, rows coincide by chance. Elsewhere they are copies, and share a half.
     if len(firsts) < len(rows) and log_cells > 1.5 * np.log(len(firsts)):
-        origins, independent = firsts[originals], len(firsts) / len(rows)
-        smooth = smooth[origins]
+        # The mean is clipped, so that one much-repeated row, such as a background, devalues no others.
+        origins, independent = firsts[originals], 1 / np.minimum(copies, np.quantile(copies, 0.9)).mean()
     else:
         origins, independent = np.arange(len(rows)), 1.0
 

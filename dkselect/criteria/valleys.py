@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkselect.criteria.evidence import Floats
 from dkselect.kernels import Points, Solution
 from dkselect.kernels.criteria import MARGIN, STEPS, Halves, profiles, spanning_tree
 
-# In standard errors. Evenly spread rows, the worst case, reach these about 1 time in 8, in 500, and never.
+# In standard errors. Evenly spread rows, the worst case, are significant about 1 time in 500.
 FAINT, SIGNIFICANT, CERTAIN = 1.5, 3.5, 5.0
 # A valley must be a tenth lower than its peaks, however many rows vouch for it.
 _SHALLOWEST = 0.9
@@ -28,9 +27,9 @@ _STARTS, _WIDTHS = np.array(
 
 @dataclass(frozen=True)
 class Survey:
-    """The valleys of one model, along the shortest tree that joins its centres.
+    """The valleys of one model, along a tree that joins neighbouring centres.
 
-    Minor clusters, with under a tenth of an even share of the rows, are leaves of the tree.
+    Minor clusters, with under a tenth of an even share of the rows, never link two major ones.
     n_rows: the independent rows in the sample.
     profiles: (n_major - 1, n_bins) of the edges between major clusters.
     scores, levels: of those edges, as `valleys` gives them.
@@ -71,16 +70,16 @@ def survey(sample: Halves, fit: Solution) -> Survey:
     k, labels = len(fit.centers), fit.labels
     sizes = np.bincount(labels, sample.weights, k)
     # No valley beside fewer than four rows is significant.
-    major: NDArray[np.bool_] = sizes >= min(max(sizes.sum() / (10 * k), 4), sizes.max())
+    major = sizes >= min(max(sizes.sum() / (10 * k), 4), sizes.max())
+    tiers = np.where(major, 2, sizes >= _LEAST_ROWS).astype(np.int32)
     near_border = fit.distances[1] < 2 * fit.distances[0]
-    edges = spanning_tree(fit.centers, major, fit.ranks.compress(near_border, axis=1))
-    edges = edges[major[edges[:, 1]] | (sizes[edges[:, 1]] >= _LEAST_ROWS)]
+    edges = spanning_tree(fit.centers, tiers, fit.ranks.compress(near_border, axis=1))
+    edges = edges[tiers[edges[:, 1]] > 0]
     counts = profiles(sample, labels, fit.centers, edges)
     scores, levels = valleys(counts)
     inner = major[edges[:, 1]]
-    return Survey(
-        k, sizes.sum(), counts[inner], scores[inner], levels[inner], int(np.sum(scores[~inner] >= CERTAIN))
-    )
+    islands = int(np.sum(scores[~inner] >= CERTAIN))
+    return Survey(k, sizes.sum(), counts[inner], scores[inner], levels[inner], islands)
 
 
 def bisected(points: Points, centers: Floats) -> tuple[Floats, float]:

@@ -24,16 +24,16 @@ class Halves(NamedTuple):
     half: Ints
 
 
-def spanning_tree(centers: Floats, major: NDArray[np.bool_], borders: Ints) -> Ints:
-    """The (K - 1, 2) parent and child of each edge of a tree in which only `major` centres are parents.
+def spanning_tree(centers: Floats, tiers: Ints, borders: Ints) -> Ints:
+    """The (K - 1, 2) parent and child of each edge of a tree that takes in the highest of `tiers` first.
 
     `borders` is (2, n): the two nearest centres of each row that lies near a border. The tree prefers short
     edges and crowded borders, so it runs along a curved group instead of hopping to the next one and back.
     """
     k = len(centers)
-    edges, parents = np.empty((k - 1, 2), np.int32), np.full(k, major.argmax(), np.int32)
+    edges, parents = np.empty((k - 1, 2), np.int32), np.full(k, tiers.argmax(), np.int32)
     borders = np.ascontiguousarray(borders)
-    _prim(padded(centers), major, borders, np.ones(k), np.full(k, np.inf), parents, edges)
+    _prim(padded(centers), tiers, borders, np.ones(k), np.full(k, np.inf), parents, edges)
     return edges
 
 
@@ -69,7 +69,7 @@ def _dot(a: Floats, i: int, origin: Floats, o: int, b: Floats, j: int, shift: fl
 @kernel
 def _prim(
     centers: Floats,
-    major: NDArray[np.bool_],
+    tiers: Ints,
     borders: Ints,
     crowds: Floats,
     costs: Floats,
@@ -86,9 +86,10 @@ def _prim(
         for c in range(len(centers)):
             if costs[c] >= 0:
                 cost = _dot(centers, c, centers, last, centers, c, 1.0) / crowds[c]
-                if major[last] and cost < costs[c]:
+                if cost < costs[c]:
                     costs[c], parents[c] = cost, last
-                if cheapest < 0 or costs[c] < costs[cheapest]:
+                # A higher tier wins, and within a tier a lower cost.
+                if cheapest < 0 or (tiers[cheapest], costs[c]) < (tiers[c], costs[cheapest]):
                     cheapest = c
             crowds[c] = 1.0
         edges[e, 0], edges[e, 1] = parents[cheapest], cheapest
