@@ -57,10 +57,11 @@ def curves(sweep: Sweep) -> tuple[Curve, Curve]:
     f = verdict.scores["pham"]
     below = f < PHAM_THRESHOLD
     if below.any():
-        listed = ", ".join(map(str, ks[below][:6])) + (", ..." if below.sum() > 6 else "")
-        finding = f"below {PHAM_THRESHOLD} at K = {listed}"
+        finding = f"below {PHAM_THRESHOLD} at K = {words.ranges(ks[below].tolist(), 6)}"
     else:
-        finding = "undefined without K - 1" if np.isnan(f[ks > 1]).all() else f"never below {PHAM_THRESHOLD}"
+        finding = (
+            "undefined where K - 1 was not fitted" if np.isnan(f).any() else f"never below {PHAM_THRESHOLD}"
+        )
     y = linear_axis(0, 1.06 * np.nanmax(f, initial=1.0))
     return left, Curve("f(K)", finding, ks, f, x, y, below, PHAM_THRESHOLD)
 

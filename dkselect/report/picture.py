@@ -12,6 +12,8 @@ from dkselect.report import charts, words
 from dkselect.report.charts import ACCENT, INK, MUTED, RULE
 from dkselect.report.view import View
 
+_THRESHOLD_FONT = {"size": 8.5, "color": ACCENT, "ha": "right", "va": "top"}
+
 
 class Picture(Figure):
     """A figure that a notebook shows even if pyplot was never imported."""
@@ -27,7 +29,8 @@ def draw(view: View, axes: Sequence[Axes] | None) -> Figure:
         raise OptionError("A model fitted alone has no curves; select_k gives them.")
     if axes is None:
         # Fixed margins, as a layout engine draws everything twice.
-        figure = Picture(figsize=(10, 4), dpi=110, facecolor="white", layout="none")
+        figure = Picture(figsize=(10, 4), dpi=110, facecolor="white")
+        figure.set_layout_engine("none")
         axes = [figure.add_axes((left, 0.13, 0.415, 0.65), facecolor="white") for left in (0.07, 0.565)]
         figure.text(0.07, 0.91, f"K = {view.k} ({words.status(view)})", size=15, weight="bold", color=INK)
         figure.text(0.98, 0.91, ", ".join(words.facts(view)[:-2]), size=9, color=MUTED, ha="right")
@@ -43,6 +46,7 @@ def _plot(panel: Axes, curve: charts.Curve, chosen: int) -> None:
     panel.axvline(chosen, color=ACCENT, alpha=0.12, linewidth=12)
     if curve.threshold is not None:
         panel.axhline(curve.threshold, color=ACCENT, linewidth=1, linestyle=(0, (4, 3)))
+        panel.text(curve.x.high, curve.threshold - 0.02, str(curve.threshold), _THRESHOLD_FONT)
     panel.plot(ks, values, color=INK, linewidth=1.4, marker="o", markersize=3.5 if len(ks) <= 60 else 1)
     panel.plot(ks[curve.marked], values[curve.marked], "o", color=ACCENT, markersize=8, markeredgecolor="w")
 

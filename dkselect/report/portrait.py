@@ -51,6 +51,11 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
     rows = sample[kept]
     weights = np.ones(len(rows)) if sample_weights is None else sample_weights[kept]
     labels = Codebook(centers, space.factor, space.spherical).label(rows)
+    if space.spherical:
+        # A unit centre lies outside its rows: draw it in to where they are.
+        cosines = np.bincount(labels, np.einsum("ij,ij->i", rows, centers[labels]), k)
+        members = np.bincount(labels, minlength=k)
+        centers = centers * np.divide(cosines, members, out=np.ones(k), where=members > 0)[:, None]
 
     few = slice(_ROWS_FOR_AXES)
     if n_features <= 2:

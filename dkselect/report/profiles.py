@@ -72,7 +72,7 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
     features = np.arange(view.n_features)
     if view.n_features > _FEW_FEATURES and view.k > 1:
         features = np.argsort(-(shares @ np.minimum(shifts**2, 9)), kind="stable")
-    features = features[:most_features]
+    shown = features[:most_features].tolist()
     clusters = [
         Profile(
             index=i,
@@ -81,11 +81,11 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
             share=float(shares[i]),
             percent=words.percent(shares[i]) if view.n_rows else "",
             traits=traits(i),
-            values=[value(i, j) for j in features],
+            values=[value(i, j) for j in shown],
         )
         for i in by_size[:most_clusters]
     ]
-    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in features], n_strays)
+    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in shown], n_strays)
 
 
 def remainder(view: View, n_shown: int) -> str:

@@ -74,9 +74,9 @@ def scatter(view: View, portrait: Portrait, colours: list[str]) -> Scatter:
     else:
         # A mixture of features has no units worth reading.
         x, y = charts.Axis(0, 1, {}), charts.Axis(0, 1, {})
-        titles = [f"direction {i + 1}: {share:.0%} of variance" for i, share in enumerate(portrait.explained)]
+        titles = [f"{share:.0%} of the variance" for share in portrait.explained]
 
-    outside = ((places < 0) | (places > 1)).any(axis=1)
+    outside = np.abs(places - 0.5).max(axis=1) > 0.5
     held = np.clip(places * (WIDTH, HEIGHT), 10, (WIDTH - 10, HEIGHT - 10))
     # The largest clusters come first among the centres, so their labels are drawn last, on top.
     labelled = range(view.k)[::-1] if view.k <= _MOST_LABELS else ()

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.criteria.evidence import Verdict
 from dkselect.report.portrait import Portrait
 from dkselect.stats import Floats, Space
+
+if TYPE_CHECKING:
+    from dkselect.criteria import Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,7 @@ class Sweep:
 
     ks: NDArray[np.int64]
     sse: Floats
-    verdict: Verdict
+    verdict: "Verdict"
     portrait: Portrait
 
 

@@ -1,6 +1,7 @@
 """Numbers and names as every renderer writes them. Our own words are ASCII, so that any log can hold them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,6 +60,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def ranges(ks: Sequence[int], most: int = 8) -> str:
+    """Increasing whole numbers, such as "2, 3, 5-9"."""
+    runs = np.split(np.asarray(ks), np.flatnonzero(np.diff(ks) != 1) + 1)
+    parts = [part for run in runs for part in ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run))]
+    return ", ".join(parts[:most] + ["..."] * (len(parts) > most))
+
+
 def size_unit(view: View) -> str:
     return "rows" if view.sizes.dtype.kind in "iu" else "weight"
 
@@ -87,6 +95,14 @@ def notes(view: View) -> list[str]:
     if view.n_rows and not view.converged:
         said.append(f"K = {view.k} had not converged after {counted(view.n_iter, 'step')}; raise max_iter.")
     return said
+
+
+def settings(view: View) -> dict[str, str]:
+    return {
+        name: ranges(value) if name == "k" and isinstance(value, list) else printable(value)
+        for name, value in view.settings.items()
+        if value is not None
+    }
 
 
 def picks(view: View) -> dict[str, int | None]:
