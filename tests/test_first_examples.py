@@ -1,0 +1,45 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import dkselect
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_quickstart_finds_its_groups_and_can_be_run_again(example):
+    for n_rows in (3000, 5000):
+        assert "K = 7 (clear)" in example("quickstart.py", "--rows", str(n_rows))
+        assert dkselect.load("quickstart/run").n_rows == n_rows
+    assert Path("quickstart/run/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_restarts_follow_the_formula(example):
+    out = example("restarts.py", "--trials", "20")
+    table = [(int(measured), int(formula)) for measured, formula in re.findall(r"\d +(\d+)% +(\d+)%", out)]
+    assert len(table) == 5
+    assert table[0][0] < table[-1][0]
+    assert all(abs(measured - formula) <= 35 for measured, formula in table)
+    assert "elbow at K = 3" in out
+    assert Path("restarts.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_estimator_page_prints_what_it_says(capsys):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/estimator.md").read_text("utf-8"), re.DOTALL)[1]
+    exec(code, {})
+    assert capsys.readouterr().out == code.rpartition("# ")[2]
