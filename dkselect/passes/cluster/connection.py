@@ -27,6 +27,11 @@ _LOCAL_SETTINGS = {
 }
 
 
+class _Client(Client):
+    def __del__(self) -> None:
+        """Dask would try to close even a client that never connected, and hold up the exit."""
+
+
 @contextmanager
 def connect(
     scheduler: str | None = None,
@@ -102,7 +107,7 @@ def _reach(address: str) -> Client:
         try:
             if not address:  # Dask would start a cluster.
                 raise ValueError("it is empty")
-            outcome.set_result(Client(address, timeout=timeout, set_as_default=False))
+            outcome.set_result(_Client(address, timeout=timeout, set_as_default=False))
         except Exception as error:
             outcome.set_exception(error)
 

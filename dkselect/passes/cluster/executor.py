@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import dask
 from dask._task_spec import convert_legacy_graph
+from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 from dask.utils import format_bytes
@@ -138,12 +139,15 @@ class Cluster:
         tag = f"{self._run}{next(self._serial)}"
 
         def alias(key: Any) -> Any:
-            if key in known or not is_ours(key):
-                return known.get(key, key)
-            return (f"{key[0]}-{tag}", *key[1:]) if isinstance(key, tuple) else f"{key}-{tag}"
+            if key in nodes and is_ours(nodes[key]):
+                return (f"{key[0]}-{tag}", *key[1:])
+            return known.get(key, key)
 
         names = {alias(key): key for key in (*keys, *watched, *keep)}
-        sealed = {alias(key): seal(key, node, alias) for key, node in nodes.items()}
+        # Dask would hash a plain dict, rows and all.
+        sealed = HighLevelGraph.from_collections(
+            tag, {alias(k): seal(k, node, alias) for k, node in nodes.items()}
+        )
         with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             futures = dict(
                 zip(names.values(), self._client.get(sealed, list(names), sync=False), strict=True)
@@ -230,8 +234,8 @@ def _cargo(graph: Graph, keys: Iterable[Hashable], known: Container[Hashable]) -
     readers = Counter(need for node in nodes.values() for need in node.dependencies)
     return {
         need: sizeof(nodes[need].value)
-        for key in filter(is_ours, nodes)
-        for need in nodes[key].dependencies
+        for task in filter(is_ours, nodes.values())
+        for need in task.dependencies
         if readers[need] == 1 and isinstance(nodes.get(need), DataNode)
     }
 

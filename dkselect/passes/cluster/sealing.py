@@ -11,25 +11,26 @@ import pkgutil
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from distributed import get_worker
 from distributed.protocol.pickle import dumps
 from distributed.worker import thread_state
 
 import dkselect
+from dkselect.passes.graph import do_span, fold
 
 
-def is_ours(key: Hashable) -> bool:
-    """Whether `key` was made for this run, and is not one of the user's collection."""
-    return str(key[0] if isinstance(key, tuple) else key).startswith("dkselect-")
+def is_ours(node: GraphNode) -> bool:
+    """Whether `node` is a task of a pass. The others are data, or tasks of the user's collection."""
+    return isinstance(node, Task) and node.func in (do_span, fold)
 
 
 def seal(key: Hashable, node: GraphNode, alias: Callable[[Any], Any]) -> GraphNode:
     """`node` as the scheduler is to see it. `alias` gives the name by which the scheduler knows a key."""
-    if isinstance(node, DataNode) and isinstance(node.value, np.ndarray):
-        return DataNode(alias(key), node.value)  # Left bare, it crosses without a copy.
-    if not is_ours(key) and not (isinstance(node, DataNode) and node.typ.__module__.startswith("dkselect.")):
+    if isinstance(node, DataNode):
+        if not (callable(node.value) or node.typ.__module__.startswith("dkselect.")):
+            return node  # Left bare, an array crosses without a copy.
+    elif not is_ours(node):
         return node  # The scheduler looks into some of Dask's own tasks.
     needs = list(node.dependencies)
     return Task(
