@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import dkselect
 from dkselect.sources import convert
+from dkselect.sources.arrays import zarrs
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,17 @@ def test_a_table_keeps_its_names_ids_weights_and_scale(table, on_cluster, tmp_pa
     assert_array_equal(written.label, model.predict(table[["c", "b", "a"]]))
     assert written.id.values.tolist() == table.id.tolist()
     assert written.user_id.values.tolist() == table.user_id.tolist()
+
+
+def test_many_text_ids_stream_into_the_labels(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(zarrs, "BLOCK_BYTES", 100)
+    table = table.rename(columns={"user_id": "user id"})
+    with warnings.catch_warnings(action="error"):
+        dkselect.convert(table, tmp_path / "a.zarr")
+        dkselect.fit(tmp_path / "a.zarr", 3).write_labels(tmp_path / "a.zarr", tmp_path / "labels.zarr")
+        written = xr.open_zarr(tmp_path / "labels.zarr")
+    assert written["user id"].values.tolist() == table["user id"].tolist()
+    assert written.id.values.tolist() == table.id.tolist()
 
 
 def test_a_tiled_cube_becomes_its_rows_in_c_order(tmp_path):

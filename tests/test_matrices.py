@@ -182,7 +182,7 @@ def test_groups(zarr_format, tmp_path):
     zarr.consolidate_metadata(path)
     stale = zarr.open_group(path)
     array.append(ROWS[100:])
-    for data in (path, f"{path}/first", stale, stale["first"]):
+    for data in (path, f"{path}/first", stale, stale["first"], stale.store):
         assert_array_equal(rows_of(data), ROWS)
 
     group.create_array("w", data=ROWS[:, 0])

@@ -61,7 +61,8 @@ def write_box(reader: Reader, label: Labeller, arrays: Sequence[Any], index: int
     """Write one chunk of labels, and of distances if `arrays` has a second. Returns the tally."""
     box = reader.grid.box(index)
     labels, distances, tally = label(reader(index, *inputs).rows)
-    for array, flat in zip(arrays, (labels, distances), strict=False):
+    values: list[NDArray[Any]] = [labels, distances]
+    for array, flat in zip(arrays, values, strict=False):
         if len(flat):
             array[box] = flat.reshape(extent(box))
     return tally

@@ -21,8 +21,9 @@ from dkselect.storage import Location
 T = TypeVar("T")
 
 # Chunks that are long and narrow make huge blocks. Past this size a block is divided, though every part then
-# decodes the same chunks again; up to it, two tasks still fit in a gigabyte.
+# decodes the same chunks again; up to it, a task still fits in a gigabyte.
 MOST_BLOCK_BYTES = 256 * 2**20
+_MOST_BLOCK_ROWS = 2**22  # With few features, the labels and random keys of a pass outweigh the rows.
 _FEWEST_TILES = 16
 
 
@@ -66,9 +67,9 @@ class ArraySource(Source):
         grid = chunks.merged(target, fields[0].stored.fortran and fields[0].stored.chunks is None)
         if any(isinstance(field.stored, Supplied) for field in fields):
             return grid  # Dask computes whole chunks, whatever part of them is asked for.
-        return grid.split(
-            max(1, max(MOST_BLOCK_BYTES, *(f.stored.chunk_bytes() for f in fields)) // row_bytes)
-        )
+        most = min(MOST_BLOCK_BYTES // row_bytes, _MOST_BLOCK_ROWS)
+        # Blocks smaller than one chunk would save little, since that is decoded whole.
+        return grid.split(max(1, most, *(field.stored.chunk_bytes() // row_bytes for field in fields)))
 
     def blocks(self) -> Parts[Block]:
         return self._parts(self.reader, lambda reader: reader)
@@ -118,7 +119,7 @@ class ArraySource(Source):
                     old: new for old, new in renamed.items() if old in {*coords.variables, *coords.dims}
                 }
                 if others := writing.write_coords(coords.rename(clashes), group, self.context.compute):
-                    attrs["coordinates"] = " ".join(others)
+                    attrs["coordinates"] = " ".join(name for name in others if " " not in name)
             arrays = []
             for name, (dtype, fill) in outputs.items():
                 arrays.append(writing.new_array(group, name, dims, grid, dtype, fill, **attrs))

@@ -31,8 +31,9 @@ def new_group(folder: Location, attrs: Mapping[str, Any]) -> Iterator[Any]:
 def new_array(
     group: Any, name: str, dims: Sequence[str], grid: Grid, dtype: Any, fill: Any, **more: Any
 ) -> Any:
-    """A checksummed array with one chunk per box of the regular `grid`. Every chunk gets written, so that
-    an absent one is known to be lost.
+    """A checksummed array with one chunk per box of the regular `grid`.
+
+    Chunks of nothing but `fill` are written too, so that an absent one is known to be lost.
     """
     # Labels are small numbers, whose bits shuffle to almost nothing. Measurements hardly compress, and
     # at this level zstd stores what it can't shrink as it is, to be read back at the speed of a copy.
@@ -60,10 +61,7 @@ def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[s
 
     variables = {}
     for name, found in coords.variables.items():
-        if (
-            name in coords.dims
-            and len(coords.xindexes.get_all_coords(name) if name in coords.xindexes else "") > 1
-        ):
+        if name in coords.dims and name in coords.xindexes and coords.xindexes.is_multi(name):
             continue  # A MultiIndex has no values but those of its levels.
         variable = found.to_base_variable()
         if variable.chunks is not None:
@@ -83,9 +81,11 @@ def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[s
 
 @contextmanager
 def _unspecified_allowed() -> Iterator[None]:
-    """zarr warns that consolidated metadata and fixed-length strings are not in its specification yet."""
+    """zarr and CF have no word yet on consolidated metadata, fixed-length text or names with spaces."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Zarr (format |V)3 specification")
+        warnings.filterwarnings(
+            "ignore", message=".*(Zarr (format |V)3 specification|has a space in its name)"
+        )
         yield
 
 

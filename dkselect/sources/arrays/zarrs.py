@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.errors import BaseZarrError, NodeNotFoundError, NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath
@@ -45,9 +46,11 @@ def open_path(location: Location) -> "ZarrBundle":
 
 
 def open_object(node: Any) -> "ZarrBundle":
-    store, location = node.store, None
+    """For an array, a group, or a store that holds one at its root."""
+    store, path = (node, "") if isinstance(node, Store) else (node.store, node.path)
+    location = None
     if isinstance(store, LocalStore):
-        location = Location.of(store.root / node.path)
+        location = Location.of(store.root / path)
         if type(store) is LocalStore:  # Its root may be relative, and workers have other working directories.
             store = store_at(Location.of(store.root), read_only=True)
     elif isinstance(store, FsspecStore):
@@ -56,10 +59,12 @@ def open_object(node: Any) -> "ZarrBundle":
         if not hasattr(store.fs, "sync_fs") and not hasattr(
             store.fs, "fo"
         ):  # Those have no URL of their own.
-            location = Location.of(store.fs.unstrip_protocol(f"{store.path}/{node.path}"), options)
+            location = Location.of(store.fs.unstrip_protocol(f"{store.path}/{path}"), options)
     # A fresh look, in case the object came from consolidated metadata or the array has grown.
-    fresh = _open(StorePath(store, node.path), str(location or "the zarr store"))
-    bundle = ZarrBundle(node if fresh is None else fresh, location)
+    title = str(location or "the zarr store")
+    if (fresh := _open(StorePath(store, path), title)) is None:
+        raise DataError(f"{title} holds no zarr array or group.")
+    bundle = ZarrBundle(fresh, location)
     if location is not None and bundle.lone is None:
         bundle.locations = (location,)  # So that no output is put inside it.
     return bundle
