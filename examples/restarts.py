@@ -7,6 +7,7 @@ python examples/restarts.py [--trials 100] [--out restarts.png]
 """
 
 import argparse
+from itertools import count, islice
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -30,13 +31,14 @@ def measure(trials):
     """On a 5 x 5 grid of blobs: p, the success rate of each of STARTS, and that of the default search."""
     rows = blobs([(x, y) for x in range(5) for y in range(5)], 40, 0.2)
     # Every measurement has seeds of its own, so the formula is tested on fits that didn't give p.
-    seeds = iter(np.arange((len(STARTS) + 2) * trials).reshape(-1, trials).tolist())
-    single = final_sse(rows, 25, next(seeds), init="k-means++", n_init=1)
-    restarted = [final_sse(rows, 25, next(seeds), init="k-means++", n_init=n) for n in STARTS]
-    searched = final_sse(rows, 25, next(seeds))
+    seeds = count()
+    single = final_sse(rows, 25, islice(seeds, 4 * trials), init="k-means++", n_init=1)
+    restarted = [final_sse(rows, 25, islice(seeds, trials), init="k-means++", n_init=n) for n in STARTS]
+    searched = final_sse(rows, 25, islice(seeds, trials))
 
-    results = np.array([single, *restarted, searched])
-    p, *rates, default_rate = (results <= 1.001 * results.min()).mean(axis=1)
+    results = [single, *restarted, searched]
+    best = min(map(min, results))
+    p, *rates, default_rate = (np.mean(sse <= 1.001 * best) for sse in results)
     return p, rates, default_rate
 
 
@@ -56,12 +58,12 @@ def draw(p, rates, three_blobs, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=100, help="fits behind each figure")
+    parser.add_argument("--trials", type=int, default=100, help="fits behind each rate")
     parser.add_argument("--out", default="restarts.png")
     arguments = parser.parse_args()
 
     p, rates, default_rate = measure(arguments.trials)
-    print(f"One k-means++ start finds the best SSE in {p:.0%} of {arguments.trials} trials.\n")
+    print(f"One k-means++ start finds the best SSE in {p:.0%} of {4 * arguments.trials} trials.\n")
     print("starts  measured  1 - (1 - p)^n")
     for n, rate in zip(STARTS, rates, strict=True):
         print(f"{n:6}  {rate:8.0%}  {1 - (1 - p) ** n:13.0%}")

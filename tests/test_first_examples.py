@@ -34,7 +34,8 @@ def test_restarts_follow_the_formula(example):
     table = [(int(measured), int(formula)) for measured, formula in re.findall(r"\d +(\d+)% +(\d+)%", out)]
     assert len(table) == 5
     assert table[0][0] < table[-1][0]
-    assert all(abs(measured - formula) <= 35 for measured, formula in table)
+    # A rate from 20 trials has a standard error of up to 11 points.
+    assert sum(abs(measured - formula) for measured, formula in table) / len(table) <= 15
     assert "elbow at K = 3" in out
     assert Path("restarts.png").read_bytes().startswith(b"\x89PNG")
 

@@ -57,10 +57,10 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
         members = np.bincount(labels, minlength=k)
         centers = centers * np.divide(cosines, members, out=np.ones(k), where=members > 0)[:, None]
 
-    few = slice(_ROWS_FOR_AXES)
     if n_features <= 2:
         axes = basis = np.eye(n_features, 2)
     else:
+        few = slice(_ROWS_FOR_AXES)
         axes = _axes(rows[few] * space.factor, labels[few], centers * space.factor)
         basis = axes * space.factor[:, None]
     points = rows @ basis
@@ -79,7 +79,8 @@ def portray(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
     )
     counts = np.bincount(cell_of_row, weights[inside])
 
-    seen = rows[few][inside[few]] * space.factor
+    # Measured on the rows that chose the axes, the shares would be flattered.
+    seen = rows[np.flatnonzero(inside)[-_ROWS_FOR_AXES:]] * space.factor
     total = seen.var(axis=0).sum()
     return Portrait(
         cells=np.column_stack(np.unravel_index(cells[counts > 0], shape)).astype(np.int32),

@@ -42,11 +42,13 @@ class Profiles:
     """The largest clusters, largest first.
 
     deviations: the standard deviation of each feature in a profile's `values`.
+    ranked: those features come in order of how much they differ between clusters.
     n_strays: small, far clusters that the averages and deviations leave out.
     """
 
     clusters: list[Profile]
     deviations: list[str]
+    ranked: bool
     n_strays: int
 
 
@@ -70,7 +72,8 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
         return [value(cluster, j) for j in strongest if abs(shifts[cluster, j]) >= _LEAST_SHIFT]
 
     features = np.arange(view.n_features)
-    if view.n_features > _FEW_FEATURES and view.k > 1:
+    ranked = view.n_features > _FEW_FEATURES and view.k > 1
+    if ranked:
         features = np.argsort(-(shares @ np.minimum(shifts**2, 9)), kind="stable")
     shown = features[:most_features].tolist()
     clusters = [
@@ -85,7 +88,7 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
         )
         for i in by_size[:most_clusters]
     ]
-    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in shown], n_strays)
+    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in shown], ranked, n_strays)
 
 
 def remainder(view: View, n_shown: int) -> str:
