@@ -172,7 +172,7 @@ def test_default_features_leave_out_ids_and_say_so(tmp_path):
 
 
 def test_a_coordinate_that_counts_and_starts_again_is_a_feature(tmp_path):
-    pq.write_table(pa.table({"x": np.arange(6000) % 3000, "v": np.ones(6000)}), tmp_path / "t.parquet")
+    pq.write_table(pa.table({"x": np.arange(40_000) % 20_000, "v": np.ones(40_000)}), tmp_path / "t.parquet")
     assert read(tmp_path / "t.parquet")[0].schema.feature_names == ("x", "v")
 
 

@@ -10,6 +10,7 @@ from dkselect.errors import DataError
 from dkselect.sources.base import Schema, working_dtype
 from dkselect.sources.tables.rows import Features, lengths, numbers
 from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
+from dkselect.storage import retrying
 
 _INDEX_NAME = re.compile(
     r"(?i:|index|idx|level_\d+|unnamed: 0(\.\d+)?|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"
@@ -21,6 +22,7 @@ _ID_NAME = re.compile(
     r"|record|row|sample|session|store|user)id)"
 )
 _LEAST_COUNTED, _MOST_COUNTED = 20, 2**20
+_SCANNED_TOGETHER = 32
 
 
 def id_by_name(name: str) -> str | None:
@@ -40,28 +42,36 @@ def find_ids(table: Table, features: Sequence[str] = ()) -> dict[str, str]:
             found[name] = reason
         elif column.kind == NUMBERS and _kind(column) in "iu" and not (column.aside or column.problem):
             integers.append(name)
-    found |= _ids_by_value(table, integers)
+    # A few at a time, as a reader holds a page of each column.
+    for start in range(0, len(integers), _SCANNED_TOGETHER):
+        found |= retrying(_ids_by_value, table, integers[start : start + _SCANNED_TOGETHER])
     return {name: found[name] for name in table.names if name in found}
 
 
 def _ids_by_value(table: Table, names: list[str]) -> dict[str, str]:
-    """Integer columns that count the rows, or that are too long for a float, as hashes are."""
-    if not names:
-        return {}
-    found, n_rows = {}, 0
-    origins: dict[str, int] = {}
-    for piece in filter(lambda piece: piece.n_rows, table.scan(names)):
-        for name in list(origins) if n_rows else names:
-            values = numbers(piece.values[name])
-            origin = values[0].item() - n_rows
-            if not n_rows and (np.abs(values) > 2**53).any():
-                found[name] = ID
-            elif origins.setdefault(name, origin) != origin or (np.diff(values) != 1).any():
-                del origins[name]
-        n_rows += piece.n_rows
-        if not origins or n_rows >= _MOST_COUNTED:
+    """Integer columns that are too long for a float, as hashes are, or that count the rows."""
+    head = next((piece for piece in table.scan(names) if piece.n_rows), None)
+    found = {}
+    for name, array in head.values.items() if head else ():
+        values = numbers(array)
+        if (np.abs(values) > 2**53).any():
+            found[name] = ID
+        elif (np.diff(values) == 1).all() and _counts_rows(table, name):
+            found[name] = "counts the rows"
+    return found
+
+
+def _counts_rows(table: Table, name: str) -> bool:
+    """Looks well past the first rows, since a grid's coordinate also counts, but then starts again."""
+    n_rows, last = 0, None
+    for piece in filter(lambda piece: piece.n_rows, table.scan([name])):
+        values = numbers(piece.values[name])
+        if last not in (None, values[0].item() - 1) or (np.diff(values) != 1).any():
+            return False
+        n_rows, last = n_rows + piece.n_rows, values[-1].item()
+        if n_rows >= _MOST_COUNTED:
             break
-    return found | dict.fromkeys(origins if n_rows >= _LEAST_COUNTED else (), "counts the rows")
+    return n_rows >= _LEAST_COUNTED
 
 
 def guess_features(
@@ -86,7 +96,7 @@ def guess_features(
     # Beside anything else, lists of integers are more likely tags or tokens.
     floats = [name for name in vectors if _kind(table.column(name)) == "f" or table.column(name).width]
     candidates = floats or ([] if scalars else vectors)
-    wide = [name for name in candidates if _width(table, name) >= max(1, len(scalars))]
+    wide = [name for name in candidates if retrying(_width, table, name) >= max(1, len(scalars))]
     if len(wide) > 1:
         raise DataError(f"{table.name} has several vector columns: {listing(wide)}. Choose with --features.")
     used = wide or scalars
@@ -126,7 +136,11 @@ def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Feat
     widths: list[int | None] = []
     for column in columns:
         known = _expected_width(column.name, expected) if column.kind == VECTORS else None
-        width = (column.width or known or _width(table, column.name)) if column.kind == VECTORS else None
+        width = (
+            (column.width or known or retrying(_width, table, column.name))
+            if column.kind == VECTORS
+            else None
+        )
         if width == 0 and not (expected and len(names) == 1):
             raise DataError(f'{table.name}, column "{column.name}" holds no vector. Check the input.')
         widths.append(expected.n_features if width == 0 and expected else width)

@@ -17,6 +17,7 @@ from dkselect.sources.tables.files import File, Files
 from dkselect.sources.tables.table import (
     NUMBERS,
     SAVED_INDEX,
+    SCAN_ROWS,
     VECTORS,
     Column,
     Cut,
@@ -32,7 +33,7 @@ from dkselect.storage.files import each
 # What Arrow holds per column while it decodes: a dictionary, and a page before and after decompression,
 # each of 1 MiB by default, and the allocator's slack.
 _COLUMN_BYTES = 4 * 2**20
-_FIRST_ROWS = 1024
+_SCANNED_VECTORS = 256
 
 
 @dataclass(frozen=True)
@@ -154,11 +155,12 @@ class ParquetTable(Table):
         )
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
+        step = _SCANNED_VECTORS if any(self.column(name).kind == VECTORS for name in names) else SCAN_ROWS
         for member in self._members:
             stored = [name for name in names if name not in member.implied]
             with readers.naming(member.file):
-                parquet, first = retrying(readers.open_parquet, member.file, len(stored)), 0
-                for batch in parquet.iter_batches(_FIRST_ROWS, columns=stored, use_threads=False):
+                parquet, first = readers.open_parquet(member.file), 0
+                for batch in parquet.iter_batches(step, columns=stored, use_threads=False):
                     yield _piece(member.file, member.implied, first, batch, names, ())
                     first += len(batch)
 

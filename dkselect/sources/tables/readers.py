@@ -25,6 +25,7 @@ from dkselect.storage.retry import is_transient
 
 STAGED_COLUMNS = 16
 _IDLE_SECONDS = 5.0
+_LEAST_BUFFER = 2**16
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class _Reader:
     def __init__(self, request: Request) -> None:
         self.request, self.position, self.idle_since = request, 0, 0.0
         self.batches: Iterator[pa.RecordBatch] | None = None
-        self.parquet = open_parquet(request.file, len(request.columns), whole=not request.batch_rows)
+        buffer = buffer_bytes(request.file, len(request.columns))
+        self.parquet = open_parquet(request.file, buffer, whole=not request.batch_rows)
         if self.parquet.metadata.num_rows != request.n_rows:
             raise DataError(f"{request.file.name} changed while it was read. Run again once it is complete.")
 
@@ -151,15 +153,15 @@ def _sweep() -> None:
 
 def buffer_bytes(file: File, n_columns: int) -> int:
     """What is fetched at a time for each column of a row group that is read in slices."""
-    return 2**16 if file.root.is_local else min(2**23, max(2**16, 2**25 // max(1, n_columns)))
+    return _LEAST_BUFFER if file.root.is_local else min(2**23, max(_LEAST_BUFFER, 2**25 // max(1, n_columns)))
 
 
-def open_parquet(file: File, n_columns: int = 1, *, whole: bool = False) -> pq.ParquetFile:
+def open_parquet(file: File, buffer: int = _LEAST_BUFFER, *, whole: bool = False) -> pq.ParquetFile:
     """If row groups are read `whole` from a remote store, neighbouring columns share a request."""
     local = file.root.is_local
     return pq.ParquetFile(
         pa.OSFile(file.path) if local else file.open(cache_type="none"),
-        buffer_size=0 if whole else buffer_bytes(file, n_columns),
+        buffer_size=0 if whole else buffer,
         pre_buffer=whole and not local,
         page_checksum_verification=True,
     )
