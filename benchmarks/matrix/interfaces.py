@@ -1,0 +1,116 @@
+"""The same work through each way of calling it, and what starting up costs."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import dkselect
+from matrix.common import KS, blobs, duration, store, store_blobs, timed, times
+
+
+def python(*words, **environment):
+    command = [sys.executable, *map(str, words)]
+    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True, timeout=3600)
+
+
+@contextmanager
+def workers(count):
+    """Processes of one thread each, with the kernels loaded."""
+    local = LocalCluster(
+        n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+    with local, Client(local, set_as_default=False) as client:
+        dkselect.select_k(blobs(200_000, 8), client=client)
+        yield client
+
+
+def every_interface(bench):
+    rows = blobs(4_000_000, 32)
+    path = store(bench.scratch / "rows.zarr", rows)
+    runs = (bench.scratch / f"run{number}" for number in range(9))
+    ways = {
+        "`select_k`, zarr": lambda: dkselect.select_k(path),
+        "`select_k`, zarr, streamed": lambda: dkselect.select_k(path, memory_limit="600MB"),
+        "`select_k`, NumPy": lambda: dkselect.select_k(rows),
+        "`select_k`, Dask array of the zarr": lambda: dkselect.select_k(da.from_zarr(path)),
+        "`KMeans.fit`, NumPy, labels included": lambda: dkselect.KMeans(KS).fit(rows),
+        "`dkselect select`, whole process": lambda: python(
+            "-m", "dkselect", "select", path, "--out", next(runs)
+        ),
+    }
+    dkselect.select_k(path)
+    yield "4M x 32, K = 1..20", "Time"
+    for name, work in ways.items():
+        yield name, duration(timed(work)[0])
+    for stage, seconds in stages(path).items():
+        yield f"Of the first: {stage}", duration(seconds)
+
+
+def stages(data, repeats=5, **options):
+    """Mean seconds in each stage of a sweep. What the driver does after a stage counts towards it."""
+    spent = Counter()
+    for _ in range(repeats):
+        events = []
+        dkselect.select_k(
+            data, progress=lambda event, seen=events: seen.append((event, time.perf_counter())), **options
+        )
+        marks = [(event.stage.split(" step")[0], when) for event, when in events if event.done == 0]
+        marks += [("Criteria and portrait", events[-1][1]), ("", time.perf_counter())]
+        for (stage, start), (_, end) in zip(marks, marks[1:], strict=False):
+            spent[stage] += (end - start) / repeats
+    return spent
+
+
+def cluster(bench):
+    small, large = (store_blobs(bench.scratch / f"{n}.zarr", n, 32) for n in (4_000_000, 40_000_000))
+    dkselect.select_k(small)
+    threads = timed(lambda: dkselect.select_k(small), 5)[0]
+    with workers(2) as client:
+        two = timed(lambda: dkselect.select_k(small, client=client), 5)[0]
+        two_large = timed(lambda: dkselect.select_k(large, client=client))[0]
+    with workers(1) as client:
+        one_large = timed(lambda: dkselect.select_k(large, client=client))[0]
+    yield "Sweep", "LocalCluster of 2 workers", "Beside", "Ratio"
+    yield "4M x 32", duration(two), f"threads: {duration(threads)}", f"{times(two / threads)} the time"
+    yield (
+        "40M x 32",
+        duration(two_large),
+        f"1 worker: {duration(one_large)}",
+        f"{times(one_large / two_large)} the speed",
+    )
+
+
+def start_up(bench):
+    table = pd.DataFrame(blobs(1000, 4, k=3), columns=list("abcd"))
+    table.to_csv(bench.scratch / "small.csv", index=False)
+    np.save(bench.scratch / "small.npy", table.to_numpy())
+    runs = (bench.scratch / f"run{number}" for number in range(99))
+
+    def select(name):
+        python(
+            "-m",
+            "dkselect",
+            "select",
+            bench.scratch / name,
+            "--out",
+            next(runs),
+            NUMBA_CACHE_DIR=str(bench.scratch),
+        )
+
+    imports = timed(lambda: python("-c", "from sklearn.cluster import KMeans; import dask.array"), 5)[0]
+    first = timed(lambda: select("small.npy"), 1)[0]
+    yield "Command", "Time", "Times the imports"
+    yield "Importing scikit-learn's `KMeans` and `dask.array`", duration(imports), ""
+    yield "`dkselect --help`", duration(timed(lambda: python("-m", "dkselect", "--help"), 5)[0]), ""
+    yield "`dkselect select`, 1,000 rows of `.npy`, first run", duration(first), ""
+    for name, file in [("The same, a later run", "small.npy"), ("The same rows as CSV", "small.csv")]:
+        seconds = timed(lambda file=file: select(file), 5)[0]
+        yield name, duration(seconds), times(seconds / imports)

@@ -1,0 +1,98 @@
+"""The other tools, each in a process of its own, with all cores and the rows already in memory."""
+
+import multiprocessing
+import time
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Result(NamedTuple):
+    """If not `finished`, `seconds` is the time limit and `centers` holds the K done by then."""
+
+    seconds: float
+    centers: list
+    finished: bool
+
+
+def scikit_learn(rows, k, **options):
+    from sklearn.cluster import KMeans
+
+    return KMeans(k, **{"n_init": 1, "random_state": 0, **options}).fit(rows).cluster_centers_
+
+
+def intelex(rows, k, **options):
+    from sklearnex.cluster import KMeans
+
+    return KMeans(k, n_init=1, random_state=0, **options).fit(rows).cluster_centers_
+
+
+def faiss(rows, k, **options):
+    """Trains on its own subsample, then scores all rows, without which there is no SSE curve."""
+    import faiss
+
+    rows = np.ascontiguousarray(rows, np.float32)
+    model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1, **options)
+    model.train(rows)
+    model.index.search(rows, 1)
+    return model.centroids
+
+
+def dask_ml(rows, k):
+    import dask.array as da
+    from dask_ml.cluster import KMeans
+
+    # Unnamed, so that no time goes to hashing. Two chunks a core suit it best.
+    chunks = (-(-len(rows) // (2 * multiprocessing.cpu_count())), -1)
+    return KMeans(k, random_state=0).fit(da.from_array(rows, chunks, name=False)).cluster_centers_
+
+
+PEERS = {
+    "scikit-learn": scikit_learn,
+    "scikit-learn, 10 starts": partial(scikit_learn, n_init=10),
+    "scikit-learn, random start": partial(scikit_learn, init="random"),
+    "scikit-learn-intelex": intelex,
+    "faiss": faiss,
+    "faiss, all rows": partial(faiss, max_points_per_centroid=2**20),
+    "dask-ml": dask_ml,
+}
+
+
+def run(name, path, ks, limit, repeats=1):
+    """Fit each of `ks` to the rows in the .npy file at `path`, giving up after `limit` seconds."""
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_work, args=(name, path, ks, repeats, sender))
+    process.start()
+    sender.close()
+    try:
+        receiver.recv()
+        deadline, centers = time.perf_counter() + limit, []
+        while len(centers) < len(ks) and receiver.poll(max(0, deadline - time.perf_counter())):
+            centers.append(receiver.recv())
+        return (
+            Result(receiver.recv(), centers, True)
+            if len(centers) == len(ks)
+            else Result(limit, centers, False)
+        )
+    finally:
+        process.kill()
+        process.join()
+
+
+def _work(name, path, ks, repeats, sender):
+    warnings.simplefilter("ignore")
+    fit, rows = PEERS[name], np.load(path)
+    fit(rows[:500], 2)
+    sender.send("ready")
+    seconds = np.zeros(repeats)
+    for repeat in range(repeats):
+        for k in ks:
+            start = time.perf_counter()
+            centers = fit(rows, k)
+            seconds[repeat] += time.perf_counter() - start
+            if repeat == 0:
+                sender.send(np.asarray(centers, np.float64))
+    sender.send(float(np.median(seconds)))
