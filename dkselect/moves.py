@@ -1,4 +1,4 @@
-"""The moves of the search: from a solution to (K, n_features) centres that Lloyd may turn into a better one."""
+"""The moves of the search: from a solution to (K, n_features) centres that may lead to a better one."""
 
 from collections.abc import Iterator, Sequence
 
@@ -80,7 +80,7 @@ def regroupings(solutions: Sequence[Solution], rng: Generator) -> Iterator[Float
         if place != knee and fine.sizes.all() and len(set(present)) == k:
             starts = rng.random((_SHUFFLES, len(present))).argsort(axis=1) % k
             starts[0] = present
-            centers, share = regroup(fine.centers, fine.sizes, k, starts)
+            centers, share = regroup(fine.centers, fine.sizes, k, starts.astype(np.int32))
             if share < 1 - 1e-4:
                 yield centers
 

@@ -66,7 +66,9 @@ class Options:
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
             raise OptionError(f"tol must be a finite number of at least 0, not {self.tol!r}.")
         if self.metric == "cosine" and self.scale not in ("auto", "none"):
-            raise OptionError(f'scale="{self.scale}" would change the directions that metric="cosine" compares.')
+            raise OptionError(
+                f'scale="{self.scale}" would change the directions that metric="cosine" compares.'
+            )
         if self.features is not None:
             names = (self.features,) if isinstance(self.features, str) else tuple(self.features)
             if not names or len(set(names)) < len(names):

@@ -110,7 +110,8 @@ def kmeans_plus_plus(rows: Floats, weights: Floats, k: int, rng: np.random.Gener
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007): each centre is the best of a few drawn by cost."""
     centred = rows - np.average(rows, axis=0, weights=weights)
     lengths = np.einsum("ij,ij->i", centred, centred)
-    chosen, nearest = [], np.full(len(rows), np.inf)
+    chosen: list[int] = []
+    nearest = np.full(len(rows), np.inf)
     for _ in range(k):
         drawn = by_cost(weights * nearest, 2 + int(math.log(k)), rng) if chosen else by_cost(weights, 1, rng)
         rough = lengths[drawn, None] - 2 * centred[drawn] @ centred.T + lengths
@@ -130,7 +131,7 @@ def _candidates(
         costs = weights * distances
         costs[chosen] = 0
         if len(chosen) >= count or not costs.any():
-            return codebook, np.bincount(labels, weights, len(chosen)), float(costs.sum())
+            return codebook, np.bincount(labels, weights, len(chosen)).astype(float), float(costs.sum())
         chosen = np.union1d(chosen, by_cost(costs, min(len(chosen), count - len(chosen)) + 2, rng))
 
 
@@ -186,7 +187,7 @@ def _oversample_block(
         scores *= block.weights
     keys = uniforms(key, block.numbers, len(labels))
     keys /= scores
-    sizes = np.bincount(labels + 1, block.weights, len(by_size) + 1)[1:]
+    sizes = np.bincount(labels + 1, block.weights, len(by_size) + 1)[1:].astype(float)
     return _Round(_draw(block, keys, scores, size, 2 * size), sizes)
 
 

@@ -70,7 +70,7 @@ def choose_starts(
 
 @dataclass(frozen=True)
 class _MainAxes:
-    """The few directions in which long rows vary most. K centres span only K, so the search loses little there.
+    """The few directions in which long rows vary most. K centres span only K, so little is lost.
 
     mean: (n_features,). basis: (n_features, n_axes), orthonormal.
     """
@@ -103,7 +103,7 @@ def _distinct_rows(summary: Summary, space: Space, most: int) -> Floats | None:
     """The summary's distinct rows as centres, or None if there are more than `most`."""
     for count in (2 * most + 2, len(summary.rows)):
         rows = space.as_centers(summary.rows[:count])
-        # Rows of one direction differ by rounding once they are brought to length 1. Adding 0 turns -0 into 0.
+        # Rows of one direction differ by rounding once brought to length 1. Adding 0 turns -0 into 0.
         alike = (rows.round(12) if space.spherical else rows) + 0.0
         firsts = np.unique(alike.view(f"V{alike[0].nbytes}"), return_index=True)[1]
         if len(firsts) > most:
@@ -128,7 +128,7 @@ def _search(
 def _seed(
     summary: Summary, ks: Sequence[int], space: Space, init: str, seed: int, number: int
 ) -> list[Floats]:
-    """One plain start for each K. k-means|| ends by clustering its weighted rows; the others only pick rows."""
+    """One plain start for each K. k-means|| ends by clustering its weighted rows; others only pick rows."""
     rows, weights = space.project(summary.rows), summary.weights
     starts = []
     for k in ks:

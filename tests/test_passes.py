@@ -122,7 +122,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(rows, tmp_path, stop_at):
     with pytest.raises(KeyboardInterrupt):
         sweep(progress=interrupt)
     resumed = sweep(progress=lambda event: stages.append(event.stage))
-    assert [stage for stage in stages if stage not in ("Reading", "Checking")][0] == stop_at
+    assert next(stage for stage in stages if stage not in ("Reading", "Checking")) == stop_at
     assert resumed.model.training.resumed
     assert bits(resumed) == bits(sweep())
 

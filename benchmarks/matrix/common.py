@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Bench(NamedTuple):
 
 
 def blobs(n_rows, n_features, dtype="float32", k=12, seed=0, part=0):
-    """Groups of unit variance around centres uniform in [-10, 10], as scikit-learn's `make_blobs` has them."""
+    """Groups of unit variance around centres uniform in [-10, 10], as in scikit-learn's `make_blobs`."""
     centers = np.random.default_rng(seed).uniform(-10, 10, (k, n_features)).astype(dtype)
     rng = np.random.default_rng([seed, part, 1])
     rows = rng.standard_normal((n_rows, n_features), dtype)
@@ -79,9 +80,7 @@ def true_sse(rows, models):
         scores = -2 * centers @ block.T
         scores += lengths
         totals += np.vdot(block, block)
-        totals += [
-            scores[first:last].min(axis=0).sum() for first, last in zip(starts, starts[1:], strict=False)
-        ]
+        totals += [scores[first:last].min(axis=0).sum() for first, last in pairwise(starts)]
     return totals
 
 

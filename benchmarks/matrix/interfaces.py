@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from itertools import pairwise
 
 import dask.array as da
 import numpy as np
@@ -64,7 +65,7 @@ def stages(data, repeats=5, **options):
         )
         marks = [(event.stage.split(" step")[0], when) for event, when in events if event.done == 0]
         marks += [("Criteria and portrait", events[-1][1]), ("", time.perf_counter())]
-        for (stage, start), (_, end) in zip(marks, marks[1:], strict=False):
+        for (stage, start), (_, end) in pairwise(marks):
             spent[stage] += (end - start) / repeats
     return spent
 

@@ -43,7 +43,7 @@ def held_to_avx2(bench):
 
 
 def measure(n_rows, n_features, k):
-    """Seconds, ours then theirs, for one more Lloyd step, for a fit of 10 steps, for predict, and for one row."""
+    """Seconds, ours then theirs, for one more Lloyd step, a fit of 10 steps, predict, and one row."""
     rows = np.random.default_rng(0).random((n_rows, n_features), np.float32)
     start = rows[:k]
     fits = (

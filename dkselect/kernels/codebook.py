@@ -63,7 +63,7 @@ class Codebook:
         return labels[0], distances[0], labels[1], distances[1]
 
     def totals(self, rows: NDArray[Any], weights: Floats | None) -> Floats:
-        """(n_centers, n_features + 2) weighted sums over each cluster: scaled offsets, squared distance, 1."""
+        """(n_centers, n_features + 2) weighted sums per cluster: scaled offsets, squared distance, 1."""
         return compact(self._visit(rows, weights, summed=True)[0], self._n_features)
 
     def _visit(

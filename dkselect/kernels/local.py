@@ -1,7 +1,7 @@
 """The kernels of the search, for weighted rows that fit in memory: Lloyd to convergence, and bisection."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class _Watch(NamedTuple):
 
 
 class Points:
-    """(n, n_features) finite rows in the scaled space, with room to fit up to `most` centres. For one thread."""
+    """(n, n_features) finite, scaled rows, with room to fit up to `most` centres. For one thread."""
 
     def __init__(self, rows: Floats, weights: Floats | None, most: int, spherical: bool = False) -> None:
         n_rows, self.n_features = rows.shape
@@ -164,6 +164,7 @@ def _descend(
     """
     centers, width, margins, drifts = book.centers, values.shape[1], watch.margins, watch.drifts
     steps = 0
+    i: Any
     while True:
         for c in range(len(centers)):
             for j in range(0, width + EXTRA, SPAN):
@@ -229,11 +230,12 @@ def _bisect(
     gains: Floats,
     rounds: int,
 ) -> None:
-    """`halves` holds K rows each for the far halves, the near halves and the cuts, as offsets from the centres.
+    """`halves` holds K rows each for the far halves, the near halves and the cuts, as centre offsets.
 
     A cut is a normal and then a threshold. The near half is what the far half leaves of the cluster.
     """
     k, width = centers.shape
+    c: Any
     for _ in range(rounds):
         for c in range(k):
             for j in range(0, width + SPAN, SPAN):

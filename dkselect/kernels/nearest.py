@@ -51,7 +51,7 @@ class Book(NamedTuple):
 class Scratch(NamedTuple):
     """A tile's rows, the same transposed as in `Book.panels`, each slot's scores, and two ranks of labels.
 
-    limits: (2, TILE) each row's squared length, and the score above which no centre is one of its two nearest.
+    limits: (2, TILE) each row's squared length, and the score above which no centre is among its top two.
     """
 
     stage: Stage
@@ -134,7 +134,7 @@ def _score(book: Book, scratch: Scratch) -> None:
 
 @routine
 def _rank(book: Book, model: int, scratch: Scratch, runner_up: bool) -> int:
-    """Label the tile by one model's scores; return a bit for each row whose label rounding leaves in doubt."""
+    """Label the tile by one model's scores; return a bit for each row that rounding leaves in doubt."""
     first, last = book.bounds[model], book.bounds[model + 1]
     best = second = splat(np.float32(np.inf))
     label = splat(first)

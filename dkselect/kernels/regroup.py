@@ -59,7 +59,7 @@ def _hartigan(
                 for c in range(start * k, (start + 1) * k):
                     scaled = distance(rows, i, centers, c) * sizes[c]
                     if scaled < cost * (sizes[c] + weight) and c != home:
-                        best, cost = c, scaled / (sizes[c] + weight)
+                        best, cost = np.int64(c), scaled / (sizes[c] + weight)
                 if best != home:
                     _join(centers, sizes, home, rows, i, -weight)
                     _join(centers, sizes, best, rows, i, weight)

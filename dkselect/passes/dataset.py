@@ -35,7 +35,7 @@ class Dataset:
     """
 
     def __init__(self, source: Source, runner: Runner, *, checked: bool = False) -> None:
-        """`checked` asks for a checksum even of blocks that are kept, and so cannot change during this run."""
+        """`checked` asks for a checksum even of kept blocks, which cannot change during this run."""
         self.source, self.runner = source, runner
         self.passes = 0
         self.checksum: int | None = None
@@ -51,15 +51,16 @@ class Dataset:
             self._blocks = self.runner.keep("Reading", self._blocks, self.source.task_bytes)
             self._kept = True
         check, self._check_next = self._check_next or not self._kept, False
-        parts = replace(self._blocks, read=partial(_apply, self._blocks.read, step, check))
+        blocks: Parts[Any] = self._blocks
+        parts = replace(blocks, read=partial(_apply, blocks.read, step, check))
         row_bytes = _BYTES_PER_ROW * self.source.n_rows // parts.count
         # A task holds one partial sum for each level of its subtree.
         result = self.runner.reduce(stage, parts, self.source.task_bytes + row_bytes + 8 * result_bytes)
         if check:
             if self.checksum not in (None, result.checksum):
                 raise DataError(
-                    f"The rows of {self.source.name} changed between passes. Wait until nothing is writing to "
-                    "it; a Dask collection must give the same rows each time it is computed."
+                    f"The rows of {self.source.name} changed between passes. Wait until nothing is writing "
+                    "to it; a Dask collection must give the same rows each time it is computed."
                 )
             self.checksum = result.checksum
         self.passes += 1
@@ -84,5 +85,5 @@ def _checksum(index: int, block: Block) -> int:
             words = np.ascontiguousarray(array).reshape(-1).view(np.uint32)
             whole = len(words) - len(words) % 4099
             checksum = zlib.crc32(words[:whole].reshape(-1, 4099).sum(axis=0, dtype=np.uint32), checksum)
-            checksum = zlib.crc32(words[whole:], checksum)
+            checksum = zlib.crc32(words[whole:].data, checksum)
     return checksum

@@ -4,7 +4,7 @@ Results are added in one binary tree over the parts' numbers. A task covers a wh
 tasks can follow the cluster without changing a bit of the sum.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from threading import Event
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
 
 from dkselect.passes.blas import one_blas_thread
 from dkselect.sources.base import Parts
@@ -68,7 +69,7 @@ def do_span(
         return fold(map(do, indices))
 
 
-def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> tuple[Graph, list[Hashable]]:
+def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> tuple[Graph, list[Key]]:
     """A graph with a task for each `span` of parts, and those tasks' keys.
 
     Keys are unique, so no two runs on a cluster share a task, and no pass is given a stale result.
@@ -76,7 +77,7 @@ def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> t
     name = f"dkselect-{stage.split()[0].lower()}-{uuid4().hex}"
     shared = f"dkselect-step-{uuid4().hex}"
     graph: Graph = {**parts.graph, shared: DataNode(shared, parts.read)}
-    keys: list[Hashable] = []
+    keys: list[Key] = []
     for start in range(0, parts.count, span):
         key, indices = (name, start // span), range(start, min(start + span, parts.count))
         inputs = List(*(List(*map(TaskRef, parts.inputs[i])) for i in indices)) if parts.inputs else None
@@ -85,11 +86,11 @@ def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> t
     return graph, keys
 
 
-def add_tree(graph: Graph, keys: list[Hashable]) -> list[list[Hashable]]:
+def add_tree(graph: Graph, keys: list[Key]) -> list[list[Key]]:
     """Add the tasks that sum `keys` to `graph`; return each level's keys, from `keys` up to the root."""
     name, levels = f"dkselect-merge-{uuid4().hex}", [keys]
     while len(below := levels[-1]) > 1:
-        level: list[Hashable] = []
+        level: list[Key] = []
         for start in range(0, len(below), _FAN_IN):
             key = (name, len(levels), start // _FAN_IN)
             graph[key] = Task(key, fold, List(*map(TaskRef, below[start : start + _FAN_IN])))

@@ -1,6 +1,6 @@
 """Running graphs on this machine, with the local scheduler that Dask is configured for."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import Any
@@ -10,6 +10,7 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
+from dask.typing import Key
 
 from dkselect.passes.graph import Graph
 
@@ -31,8 +32,8 @@ class Threads:
     def evaluate(
         self,
         graph: Graph,
-        keys: Sequence[Hashable],
-        watched: Sequence[Hashable],
+        keys: Sequence[Key],
+        watched: Sequence[Key],
         tick: Callable[[], None],
         task_bytes: int,
     ) -> Sequence[Any]:
@@ -40,7 +41,7 @@ class Threads:
         counted = set(watched)
         # Where a source brings a graph of its own, Dask's order is what keeps memory low.
         order = _start_in_order if all(str(key).count("dkselect-") for key in graph) else None
-        watcher = (None, order, None, lambda key, *_: key in counted and tick(), None)
+        watcher = (None, order, None, lambda key, *_: tick() if key in counted else None, None)
         callbacks = [*Callback.active, watcher]
         if self.halt is None:
             return self._get(graph, list(keys), callbacks=callbacks)
@@ -52,9 +53,7 @@ class Threads:
                 self.halt.set()
                 raise
 
-    def hold(
-        self, graph: Graph, keys: Sequence[Hashable], tick: Callable[[], None], task_bytes: int
-    ) -> Graph:
+    def hold(self, graph: Graph, keys: Sequence[Key], tick: Callable[[], None], task_bytes: int) -> Graph:
         """A graph in which `keys` are already computed."""
         values = self.evaluate(graph, keys, keys, tick, task_bytes)
         return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}

@@ -15,7 +15,7 @@ from dkselect.stats import Moments
 
 MOST_CLUSTERS = 65_536
 MOST_FEATURES = 131_072
-# Squares of anything larger, summed over rows and features, could overflow float64; of anything smaller, vanish.
+# Summed squares of anything larger could overflow float64; of anything smaller, vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 
 
@@ -42,7 +42,8 @@ def within_limits(
         raise DataError(f"K is limited to {MOST_CLUSTERS:,}; {cost}.")
     if n_features > MOST_FEATURES:
         raise DataError(
-            f"Rows are limited to {MOST_FEATURES:,} features; {cost}. Check that {source.name} isn't transposed."
+            f"Rows are limited to {MOST_FEATURES:,} features; {cost}. "
+            f"Check that {source.name} isn't transposed."
         )
     # No process of ours is smaller than the baseline, so a lower limit can only mean "keep no rows".
     limit = max(runner.context.memory_limit, BASELINE)

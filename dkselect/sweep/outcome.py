@@ -21,7 +21,7 @@ from dkselect.sweep.checks import causes
 
 @dataclass(frozen=True)
 class Outcome:
-    """fits: one for each K, by rising K. keep_order: the user gave the centres, and knows them by position."""
+    """fits: one for each K, by rising K. keep_order: the user gave the centres, in that order."""
 
     data: Dataset
     scan: Scan
