@@ -38,7 +38,7 @@ services:
     <<: *common
     entrypoint: [dask, worker]
     # Dask takes its threads and memory from the container's limits.
-    command: ["tls://scheduler:8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: ["tls://scheduler:8786", --interface, eth0, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
     volumes: [*tls, *data, *scratch]
     depends_on: [scheduler]
     restart: on-failure

@@ -70,7 +70,8 @@ def apart(bench: Bench) -> None:
     _await_workers(bench)
     for address, within in hosts.items():
         sockets = bench.run(*within, "ss", "--listening", "--tcp", "--numeric", "--no-header").stdout
-        assert {line.split()[3].split(":")[0] for line in sockets.splitlines()} == {address, "127.0.0.1"}
+        bound = {line.split()[3].split(":")[0] for line in sockets.splitlines()}
+        assert bound == {address, "127.0.0.1"}, sockets
 
     options = _store(bench, hub)
     for kind in ("zarr", "parquet", "csv"):

@@ -36,6 +36,9 @@ def one_node(bench: Bench) -> None:
     (folder / "slurm.conf").write_text(
         SETTINGS.format(node=socket.gethostname().split(".")[0], folder=folder)
     )
+    # No plugin above uses control groups. Naming a version keeps slurmd from looking for them.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (folder / "spool").mkdir()
     bench.env["SLURM_CONF"] = str(folder / "slurm.conf")
     # SLURM resolves no name, not even 127.0.0.1, on a machine that has only loopback.
     for step in ("link add idle type bridge", "address add 10.77.0.1/32 dev idle", "link set idle up"):
@@ -46,6 +49,7 @@ def one_node(bench: Bench) -> None:
     until((folder / "munge.socket").exists, "munged")
     bench.start("slurmctld", "slurmctld", "-D")
     bench.start("slurmd", "slurmd", "-D")
+    until(lambda: bench.run("sinfo", "--noheader", "--format=%T").stdout.strip() == "idle", "the node", 60)
 
     def queue(*flags: str) -> list[str]:
         return bench.run("squeue", "--noheader", "--format=%i", *flags).stdout.split()

@@ -88,8 +88,9 @@ spec:
               image: dkselect
               command: [dask, worker]
               # Dask takes its threads and memory from the container's limits.
-              args: [--name=$(DASK_WORKER_NAME), --no-dashboard, "--dashboard-address=127.0.0.1:0"]
+              args: [--name=$(DASK_WORKER_NAME), --host=$(POD_IP), --no-dashboard, "--dashboard-address=127.0.0.1:0"]
               env:
+                - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
                 # The operator would set a tcp:// address.
                 - {name: DASK_SCHEDULER_ADDRESS, value: "tls://dkselect-sweep-scheduler:8786"}
               envFrom: *storage

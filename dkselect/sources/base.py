@@ -1,7 +1,7 @@
 """What every kind of input looks like to the algorithms: numbered blocks of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -57,7 +57,7 @@ class Parts(Generic[T]):
     count: int
     read: Callable[..., T]
     graph: Mapping[Any, Any] = field(default_factory=dict)
-    inputs: Sequence[Sequence[Hashable]] | None = None
+    inputs: Sequence[Sequence[Any]] | None = None
 
 
 @dataclass(frozen=True)
