@@ -72,7 +72,7 @@ def draft_matrix(found: Input, output: Output) -> Manifest:
 
     source = found.source
     with explained(output.place, "written"):
-        write_matrix(source, output.draft, found.run("Converting"))
+        write_matrix(source, output.draft, found.writing("Converting", output))
     found.check_unchanged()
     return {
         "n_rows": int(source.n_rows),

@@ -2,9 +2,9 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,9 @@ from dkselect.options import Options
 from dkselect.passes import Runner
 from dkselect.sources import open_source
 from dkselect.sources.base import Run, Schema, Source
-from dkselect.storage import Location
+from dkselect.storage import Location, files
 from dkselect.storage.identity import check_apart, identify
+from dkselect.storage.output import Output
 
 PARSING = ("feature_dim", "absent_chunks", "sep", "decimal", "encoding", "skip_rows")
 RUNNING = ("memory_limit", "client", "storage_options", "progress")
@@ -33,8 +34,13 @@ class Input:
     path: str | None
     identity: str | None
 
-    def run(self, stage: str) -> Run:
-        return partial(self.runner.reduce, stage, task_bytes=self.source.task_bytes)
+    def writing(self, stage: str, output: Output) -> Run:
+        """For parts that write into the draft of `output`."""
+        run = partial(self.runner.reduce, stage, task_bytes=self.source.task_bytes)
+        if not self.runner.remote:
+            return run
+        write = partial(_write_if_shared, output.beacon(), str(output.place))
+        return lambda parts: run(replace(parts, read=partial(write, parts.read)))
 
     def check_keep(self, keep: Sequence[str]) -> None:
         """Refuse a mistyped column before a long fit, and not after it."""
@@ -46,6 +52,13 @@ class Input:
     def check_unchanged(self) -> None:
         if self.identity is not None and identify(self.source.locations) != self.identity:
             raise DataError(f"{self.source.name} changed during the run. Run again once it is at rest.")
+
+
+def _write_if_shared(beacon: Location, name: str, write: Callable[..., Any], *arguments: Any) -> Any:
+    """A worker would otherwise make the folder on a disk of its own, and leave the real one empty."""
+    if files.read(beacon) is None:
+        raise DataError(f"A worker cannot see {name}. Write to a disk or an object store that all share.")
+    return write(*arguments)
 
 
 @contextmanager

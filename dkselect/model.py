@@ -204,7 +204,7 @@ def draft_labels(
     label = replace(model._labeller, strict=found.options.missing == "error", counted=True)
     with explained(output.place, "written"):
         tally = found.source.write_labels(
-            label, output.draft, found.run("Writing labels"), keep=tuple(keep), distance=distance
+            label, output.draft, found.writing("Writing labels", output), keep=tuple(keep), distance=distance
         )
     found.check_unchanged()
     total = float(model.sizes.sum())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import fsspec
 import numpy as np
 import pandas as pd
 import psutil
@@ -96,6 +97,20 @@ def test_a_bad_chunk_is_a_data_error_that_names_it(spotless, rows, tmp_path):
     (tmp_path / "x.zarr/c/3/0").write_bytes(b"not zstd")
     with pytest.raises(dkselect.DataError, match="c/3/0"):
         dkselect.fit(tmp_path / "x.zarr", 3, client=spotless)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
+def test_labels_are_refused_where_workers_would_write_to_a_disk_of_their_own(spotless, rows, kind, tmp_path):
+    out = f"memory://{tmp_path.name}/labels"
+    with pytest.raises(dkselect.DataError, match="A worker cannot see"):
+        dkselect.fit(kind(rows), 3).write_labels(kind(rows), out, client=spotless)
+    assert not fsspec.filesystem("memory").find(f"/{tmp_path.name}")
+
+
+def test_a_store_that_workers_cannot_see_is_not_taken_for_absent_chunks(spotless, rows, tmp_path):
+    zarr.create_array(url := f"memory://{tmp_path.name}/x.zarr", data=rows, chunks=(10_000, 20))
+    with pytest.raises(dkselect.DataError, match="a worker cannot see it"):
+        dkselect.fit(url, 3, client=spotless, absent_chunks="fill")
 
 
 def test_an_interrupt_stops_running_tasks_before_it_returns(spotless, tmp_path):

@@ -57,6 +57,12 @@ class Output:
                 "To replace it pass --overwrite (in Python, overwrite=True), or choose another path."
             )
 
+    def beacon(self) -> Location:
+        """Leave a file by which a worker can tell that the folder it writes to is this very one."""
+        file = self.work / f"{files.DRAFT}{self._lease.token}"
+        files.write(file, b"", durable=False)
+        return file
+
     def publish(self, description: Mapping[str, Any], job: str | None = None) -> None:
         """Make the draft the output. `description` goes into the manifest."""
         with files.explained(self.place, "written"):

@@ -71,7 +71,11 @@ class ZarrChunks(Stored):
             found: Iterable[tuple[Overlap, Bytes | None]] = zip(overlaps, contents, strict=True)
         else:
             found = self._from_shards(self.shards, overlaps)
+        in_sight = False
         for (chunk, inside, within), content in found:
+            if content is None and not in_sight:
+                self._check_in_sight()
+            in_sight = True
             if content is not None:
                 yield within, self._decoded(self.decode, content, chunk)[inside]
             elif self.absent is not None:
@@ -82,6 +86,15 @@ class ZarrChunks(Stored):
                     f"the fill value {self.fill}. Pass --absent-chunks fill to read it as {self.fill}, or "
                     "--absent-chunks skip to leave out its rows (in Python, absent_chunks=)."
                 )
+
+    def _check_in_sight(self) -> None:
+        """To a worker that lacks the whole array, every chunk would pass for nodata."""
+        metadata = ".zarray" if self.metadata.zarr_format == 2 else "zarr.json"
+        if next(self._fetch([(metadata, None)])) is None:
+            raise DataError(
+                f"{self.name} is gone, or a worker cannot see it. Keep it on a disk or an object store that "
+                "all workers share."
+            )
 
     def _from_shards(
         self, shards: "_Shards", overlaps: list[Overlap]
