@@ -10,7 +10,6 @@ from dkselect.kernels import Codebook, Points, Solution, regroup
 from dkselect.seeding import by_cost
 from dkselect.stats import Floats
 
-_SHUFFLES = 16
 # With more rows than this in a cluster, moving one of them shifts its centre too little to matter.
 _SMALL_CLUSTER = 100
 
@@ -65,12 +64,12 @@ def transfers(points: Points, solution: Solution) -> Iterator[Floats]:
             yield centers
 
 
-def regroupings(solutions: Sequence[Solution], rng: Generator) -> Iterator[Floats]:
+def regroupings(solutions: Sequence[Solution], count: int, rng: Generator) -> Iterator[Floats]:
     """The clusters of a finer solution shared out anew, since Lloyd never moves a whole group at once.
 
     `solutions` are by rising K. The finer one is that after which the SSE levels off most, or else the last.
     """
-    if len(solutions) < 4:
+    if len(solutions) < 4 or not count:
         return
     drops = -np.diff([solution.sse for solution in solutions])
     knee = 1 + int(np.argmax(drops[:-1] / np.maximum(drops[1:], drops[0] * 1e-12 + 1e-300)))
@@ -78,7 +77,7 @@ def regroupings(solutions: Sequence[Solution], rng: Generator) -> Iterator[Float
         fine, k = solutions[knee if place < knee else -1], len(solution.centers)
         present = Codebook(solution.centers).label(fine.centers)
         if place != knee and fine.sizes.all() and len(set(present)) == k:
-            starts = rng.random((_SHUFFLES, len(present))).argsort(axis=1) % k
+            starts = rng.random((count, len(present))).argsort(axis=1) % k
             starts[0] = present
             centers, share = regroup(fine.centers, fine.sizes, k, starts.astype(np.int32))
             if share < 1 - 1e-4:

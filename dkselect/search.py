@@ -15,21 +15,24 @@ from dkselect.stats import Floats
 _LADDER = 32
 _TOL = 1e-4
 _MOST_STEPS = 100
-_MOST_ROUNDS = 3
 _ATOMS_PER_CENTER = 24
 
 
 class _Effort(NamedTuple):
-    """How many starts of each kind are tried from a solution."""
+    """How many starts of each kind are tried from a solution, and the most rounds down the ladder and up."""
 
     splits: int
     rows: int
     drops: int
     swaps: int
+    shuffles: int
+    rounds: int
 
 
-_ON_ATOMS = _Effort(splits=2, rows=2, drops=3, swaps=4)
-_ON_ROWS = _Effort(splits=2, rows=1, drops=1, swaps=0)
+_ON_ATOMS = _Effort(splits=2, rows=2, drops=3, swaps=4, shuffles=16, rounds=3)
+_ON_ROWS = _Effort(splits=2, rows=1, drops=1, swaps=0, shuffles=16, rounds=2)
+_QUICK_ON_ATOMS = _Effort(splits=2, rows=1, drops=2, swaps=1, shuffles=16, rounds=2)
+_QUICK_AFTER_ATOMS = _Effort(splits=1, rows=0, drops=1, swaps=0, shuffles=0, rounds=1)
 
 
 def refine(rows: Floats, weights: Floats | None, centers: Floats, spherical: bool = False) -> Solution:
@@ -44,6 +47,7 @@ def climb(
     rng: np.random.Generator,
     spherical: bool = False,
     start: Floats | None = None,
+    thorough: bool = False,
 ) -> dict[int, Solution]:
     """The best solution found for each of `ks`. `start` is one more set of centres to build on.
 
@@ -53,11 +57,11 @@ def climb(
     n_atoms = _ATOMS_PER_CENTER * max(rungs[-1], 16)
     coarse = len(rows) >= 5 * n_atoms
     points = Points(rows, weights, 2 * rungs[-1] + coarse * n_atoms + 2, spherical)
-    ladder = _Ladder(points, _ON_ROWS, rng)
+    ladder = _Ladder(points, _QUICK_AFTER_ATOMS if coarse and not thorough else _ON_ROWS, rng)
     if start is not None:
         ladder.offer(start)
     if coarse:
-        atoms = _Ladder(ladder.atoms(rungs[-1], n_atoms), _ON_ATOMS, rng)
+        atoms = _Ladder(ladder.atoms(rungs[-1], n_atoms), _ON_ATOMS if thorough else _QUICK_ON_ATOMS, rng)
         atoms.solve(rungs)
         for k in rungs:
             ladder.offer(atoms.best[k].centers)
@@ -106,12 +110,12 @@ class _Ladder:
             else:
                 self.offer(self._breathe(best.get(k) or self._leap(best[lower], k)).centers)
         small = [best[k] for k in rungs if k <= _LADDER + 2]
-        self.offer(*moves.regroupings(small, rng))
+        self.offer(*moves.regroupings(small, self.effort.shuffles, rng))
         for k in rungs[1:]:
             for _ in range(self.effort.swaps):
                 self.offer(moves.swap(points, best[k], rng))
             self.offer(*moves.transfers(points, best[k]))
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(self.effort.rounds):
             for k in reversed(rungs):
                 if k in self._to_shrink and k - 1 in best and k > 2:
                     self._to_shrink.remove(k)

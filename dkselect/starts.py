@@ -14,8 +14,9 @@ from dkselect.seeding import Summary, kmeans_plus_plus
 from dkselect.sources.base import Parts
 from dkselect.stats import Floats, Moments, Space
 
-# One start of the search is the better, K by K, of this many concurrent climbs.
-_CLIMBS = 2
+# From this many rows on, the passes outweigh the search. One start is then the better, K by K, of two thorough
+# climbs that run side by side.
+_MANY_ROWS = 50_000
 _STARTS, _AXES = 3, 4
 
 
@@ -59,10 +60,12 @@ def choose_starts(
     if axes is not None:
         rows, start = axes.reduce(rows), None if start is None else axes.reduce(start)
     spherical = space.spherical and axes is None
-    search = partial(_search, rows, summary.weights, ks, spherical, start, options.seed)
-    climbs = runner.collect("Searching", Parts(_CLIMBS * (options.n_init or 1), search), task_bytes)
-    for first in range(0, len(climbs), _CLIMBS):
-        for rivals in zip(*climbs[first : first + _CLIMBS], strict=True):
+    thorough = moments.n_weighted >= _MANY_ROWS
+    search = partial(_search, rows, summary.weights, ks, spherical, start, thorough, options.seed)
+    per_start = 2 if thorough else 1
+    climbs = runner.collect("Searching", Parts(per_start * (options.n_init or 1), search), task_bytes)
+    for first in range(0, len(climbs), per_start):
+        for rivals in zip(*climbs[first : first + per_start], strict=True):
             centers = min(rivals, key=lambda rival: rival[0])[1]
             starts.append(space.restore(centers if axes is None else axes.expand(centers)))
     return [space.as_centers(centers) for centers in starts]
@@ -117,11 +120,12 @@ def _search(
     ks: Sequence[int],
     spherical: bool,
     start: Floats | None,
+    thorough: bool,
     seed: int,
     number: int,
 ) -> list[tuple[float, Floats]]:
     rng = np.random.default_rng([seed, _STARTS, number])
-    solutions = climb(rows, weights, ks, rng, spherical, None if number else start)
+    solutions = climb(rows, weights, ks, rng, spherical, None if number else start, thorough)
     return [(solutions[k].sse, solutions[k].centers) for k in ks]
 
 

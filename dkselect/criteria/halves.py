@@ -49,9 +49,11 @@ def _unround(rows: Floats, rng: np.random.Generator) -> float:
         if len(values) == 1:
             continue
         gaps = np.diff(values)
-        log_cells += np.log(len(values) * np.median(gaps) / gaps.min())
+        if log_cells < np.inf:
+            log_cells += np.log(len(values) * np.median(gaps) / gaps.min())
         # So is a step much wider than the one on the value's other side.
-        gaps = np.pad(np.where(gaps > widest, 0, gaps), 1, mode="reflect")
+        gaps[gaps > widest] = 0
+        gaps = np.concatenate([gaps[:2][-1:], gaps, gaps[-2:][:1]])
         below, above = np.minimum(gaps[:-1], 2 * gaps[1:]), np.minimum(gaps[1:], 2 * gaps[:-1])
         rows[:, feature] += (rng.random(len(rows)) * (below + above)[codes] - below[codes]) / 2
     return log_cells

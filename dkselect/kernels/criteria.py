@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.tiles import Floats, Ints, aligned, padded
-from dkselect.kernels.vectors import SPAN, load, splat, store, total
+from dkselect.kernels.vectors import SPAN, bits, load, splat, store, total
 
 # A profile has STEPS bins from one cluster's mean to the other's, and MARGIN more beyond each.
 STEPS, MARGIN = 10, 5
 # Only the centres nearest to a border shape it, so the cost per row does not grow with K.
-_GUARDS = 16
+_GUARDS = 2 * SPAN
 
 
 class Halves(NamedTuple):
@@ -50,7 +50,7 @@ def profiles(sample: Halves, labels: Ints, centers: Floats, pairs: Ints) -> Floa
     starts = np.zeros(k + 1, np.int64)
     np.cumsum(np.bincount(labels, minlength=k), out=starts[1:])
     counts = np.zeros((len(pairs), STEPS + 2 * MARGIN))
-    scratch = aligned(_GUARDS + 4, width), np.empty(_GUARDS), np.empty(k)
+    scratch = aligned(4, width), aligned(width + 1, _GUARDS), np.empty(k)
     _average(*sample, labels, held, means, sizes)
     _count(*sample, order, starts, held, means, pairs, *scratch, counts)
     return counts
@@ -64,6 +64,17 @@ def _dot(a: Floats, i: int, origin: Floats, o: int, b: Floats, j: int, shift: fl
         start = load(origin, o, f)
         sums = sums + (load(a, i, f) - start) * (load(b, j, f) - start * shift)
     return total(sums)
+
+
+@routine
+def _within(walls: Floats, rows: Floats, r: int, origin: Floats, o: int) -> bool:
+    """Whether rows[r] - origin[o] is behind all the walls, whose dot products fill two vectors."""
+    width = rows.shape[1]
+    first = second = splat(0.0)
+    for f in range(width):
+        offset = rows[np.uint64(r), np.uint64(f)] - origin[o, np.uint64(f)]
+        first, second = first + load(walls, f, 0) * offset, second + load(walls, f, SPAN) * offset
+    return bits(load(walls, width, 0) < first) | bits(load(walls, width, SPAN) < second) == 0
 
 
 @kernel
@@ -124,46 +135,44 @@ def _count(
     means: Floats,
     pairs: Ints,
     lines: Floats,
-    limits: Floats,
+    walls: Floats,
     nearness: Floats,
     counts: Floats,
 ) -> None:
-    """`lines` holds the normals of the region's walls, each half's line, the midpoint and the axis."""
-    width, own = rows.shape[1], len(limits)
-    middle, axis = own + 2, own + 3
+    """`lines` holds each half's line, the midpoint and the axis. A column of `walls` is a normal and a limit."""
+    width, middle, axis = rows.shape[1], 2, 3
     for p in range(len(pairs)):
         i, j = pairs[p, 0], pairs[p, 1]
         for f in range(0, width, SPAN):
             store(lines, middle, f, (load(centers, i, f) + load(centers, j, f)) * 0.5)
             store(lines, axis, f, load(centers, j, f) - load(centers, i, f))
             for h in range(2):
-                store(lines, own + h, f, load(means, 2 * j + 1 - h, f) - load(means, 2 * i + 1 - h, f))
+                store(lines, h, f, load(means, 2 * j + 1 - h, f) - load(means, 2 * i + 1 - h, f))
         for c in range(len(centers)):
             nearness[c] = _dot(centers, c, lines, middle, centers, c, 1.0)
         radius, nearness[i], nearness[j] = nearness[i], math.inf, math.inf
 
         # A row faces the border if, slid along the axis to the midplane, it is no nearer to a third centre.
-        n_walls = min(own, len(centers) - 2)
-        for wall in range(n_walls):
+        for wall in range(_GUARDS):
             third = 0
             for c in range(len(centers)):
                 third = c if nearness[c] < nearness[third] else third
+            walls[width, wall] = (nearness[third] - radius) / 2
+            if nearness[third] == math.inf:
+                continue
             along = _dot(centers, third, lines, middle, lines, axis, 0.0) / (4 * radius)
-            for f in range(0, width, SPAN):
-                offset = load(centers, third, f) - load(lines, middle, f)
-                store(lines, wall, f, offset - load(lines, axis, f) * along)
-            limits[wall], nearness[third] = (nearness[third] - radius) / 2, math.inf
+            for f in range(width):
+                walls[f, wall] = centers[third, f] - lines[middle, f] - lines[axis, f] * along
+            nearness[third] = math.inf
 
-        even = _dot(means, 2 * j, means, 2 * i, lines, own, 0.0)
-        odd = _dot(means, 2 * j + 1, means, 2 * i + 1, lines, own + 1, 0.0)
+        even = _dot(means, 2 * j, means, 2 * i, lines, 0, 0.0)
+        odd = _dot(means, 2 * j + 1, means, 2 * i + 1, lines, 1, 0.0)
         if not (even > 0 and odd > 0):
             continue
         for side in range(2):
             for n in range(starts[pairs[p, side]], starts[pairs[p, side] + 1]):
-                r, faces = order[n], True
-                for wall in range(n_walls):
-                    faces &= _dot(rows, r, lines, middle, lines, wall, 0.0) <= limits[wall]
-                position = _dot(rows, r, means, 2 * i + half[r], lines, own + half[r], 0.0)
+                r = order[n]
+                position = _dot(rows, r, means, 2 * i + half[r], lines, half[r], 0.0)
                 position = position * (STEPS / (odd if half[r] else even)) + MARGIN
-                if faces and 0 <= position < counts.shape[1]:
-                    counts[p, int(position)] += weights[r]
+                if 0 <= position < counts.shape[1]:
+                    counts[p, int(position)] += weights[r] * _within(walls, rows, r, lines, middle)

@@ -1,5 +1,6 @@
 """How rows enter every kernel: a tile at a time, as scaled float64, the invalid ones blanked."""
 
+import ctypes
 import math
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ EVERY_ROW = np.empty(0, np.int32)
 def aligned(n_rows: int, width: int, dtype: type[Any] = np.float64) -> NDArray[Any]:
     """A matrix of zeros that starts on a cache line, so that no vector straddles two."""
     buffer = np.zeros(n_rows * width * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray((n_rows, width), dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer.data))
+    return np.ndarray((n_rows, width), dtype, buffer, -address % _CACHE_LINE)
 
 
 def padded(matrix: NDArray[Any]) -> Floats:
