@@ -12,6 +12,8 @@ from dkselect.stats import Floats
 
 # With more rows than this in a cluster, moving one of them shifts its centre too little to matter.
 _SMALL_CLUSTER = 100
+# Rows are moved one at a time, which with more clusters would take longer than the rest of the search.
+_MOST_TO_TRANSFER = 64
 
 
 def additions(
@@ -26,9 +28,22 @@ def additions(
 
 
 def grown(points: Points, solution: Solution, count: int, rng: Generator) -> Floats:
-    """The `count` most promising clusters all split."""
+    """`count` centres more, by splitting the most promising clusters.
+
+    A split may only peel one group off a cluster that holds many. So a cluster also bids for further centres,
+    on rows drawn by cost, and each bid falls with the share of its SSE that the earlier ones would save.
+    """
     halves, gains = _bisections(points, solution, rng)
-    return _split(solution.centers, halves, np.argsort(-gains)[:count])
+    costs = points.weights * solution.distances[0]
+    order = np.lexsort([-costs / rng.standard_exponential(len(costs)), solution.labels])
+    clusters = solution.labels[order]
+    turns = np.arange(len(order)) - clusters.searchsorted(clusters)
+    shares = gains / np.maximum(np.bincount(solution.labels, costs, len(gains)), 1e-300)
+    bids = gains[clusters] * np.maximum(1 - turns * shares[clusters], 0) ** 2 * np.where(turns, 0.5, 1)
+    won = np.argpartition(-bids, count - 1)[:count] if count < len(bids) else np.arange(count) % len(bids)
+    first = turns[won] == 0
+    split = _split(solution.centers, halves, clusters[won[first]])
+    return np.concatenate([split, points.rows[order[won[~first]]]])
 
 
 def removals(points: Points, solution: Solution, count: int) -> Iterator[Floats]:
@@ -58,7 +73,7 @@ def swap(points: Points, solution: Solution, rng: Generator) -> Floats:
 def transfers(points: Points, solution: Solution) -> Iterator[Floats]:
     """Single rows moved between small clusters, where that pays."""
     k = len(solution.centers)
-    if k > 1 and len(solution.labels) < _SMALL_CLUSTER * k and solution.sizes.all():
+    if 1 < k <= _MOST_TO_TRANSFER and len(solution.labels) < _SMALL_CLUSTER * k and solution.sizes.all():
         centers, share = regroup(points.rows, points.weights, k, solution.labels[None])
         if share < 1 - 1e-4:
             yield centers
@@ -102,7 +117,7 @@ def _bisections(points: Points, solution: Solution, rng: Generator) -> tuple[Flo
     return np.where((peeled_gains > gains)[:, None], peeled, halves), np.maximum(gains, peeled_gains)
 
 
-def _split(centers: Floats, halves: Floats, clusters: NDArray[np.intp]) -> Floats:
+def _split(centers: Floats, halves: Floats, clusters: NDArray[np.integer]) -> Floats:
     more = np.concatenate([centers, halves[0, clusters]])
     more[clusters] = halves[1, clusters]
     return more

@@ -142,9 +142,9 @@ class _Ladder:
         )
 
     def _leap(self, solution: Solution, k: int, max_steps: int = _MOST_STEPS) -> Solution:
-        """Reach a much larger K by splitting the most promising half of the clusters again and again."""
+        """Reach a much larger K by doubling the centres again and again."""
         while (have := len(solution.centers)) < k:
-            centers = moves.grown(self.points, solution, min(k - have, -(-have // 2)), self.rng)
+            centers = moves.grown(self.points, solution, min(k - have, have), self.rng)
             solution = self.points.lloyd(centers, 30 * _TOL, max_steps)
         return solution
 
@@ -154,7 +154,8 @@ class _Ladder:
         while count:
             larger = points.lloyd(moves.grown(points, solution, count, self.rng), tol, _MOST_STEPS)
             trial = points.lloyd(moves.shrunk(points, larger, count), tol, _MOST_STEPS)
-            if not trial.sse < solution.sse * (1 - tol):
-                count //= 2
+            if not trial.sse < solution.sse * (1 - 2 * tol):
+                # A breath gains less than its added centres do, and half as many would gain half of that.
+                count = count // 2 if larger.sse < solution.sse * (1 - 10 * tol) else 0
             solution = min(solution, trial, key=lambda found: found.sse)
         return solution
