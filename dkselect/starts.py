@@ -14,8 +14,8 @@ from dkselect.seeding import Summary, kmeans_plus_plus
 from dkselect.sources.base import Parts
 from dkselect.stats import Floats, Moments, Space
 
-# From this many rows on, the passes outweigh the search. One start is then the better, K by K, of two thorough
-# climbs that run side by side.
+# From this many rows on, the passes outweigh the search. One start is then the better, K by K, of two
+# thorough climbs that run side by side.
 _MANY_ROWS = 50_000
 _STARTS, _AXES = 3, 4
 

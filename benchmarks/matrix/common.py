@@ -89,7 +89,7 @@ def centers_of(result):
 
 
 def duration(seconds):
-    if seconds < 1:
+    if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     return f"{seconds:.3g} s"
 

@@ -139,7 +139,7 @@ def _count(
     nearness: Floats,
     counts: Floats,
 ) -> None:
-    """`lines` holds each half's line, the midpoint and the axis. A column of `walls` is a normal and a limit."""
+    """`lines`: each half's line, the midpoint and the axis. A column of `walls`: a normal and a limit."""
     width, middle, axis = rows.shape[1], 2, 3
     for p in range(len(pairs)):
         i, j = pairs[p, 0], pairs[p, 1]

@@ -106,14 +106,18 @@ def distance(rows: Floats, i: int, centers: Floats, c: int) -> float:
 def add(totals: Floats, rows: Floats, i: int, centers: Floats, c: int, weight: float) -> None:
     """Add row `i` to the totals of cluster `c`. Summing offsets from the centre loses no digits."""
     width = rows.shape[1]
-    squares = load(totals, c, width)
-    for j in range(0, width, SPAN):
+    squares, j = load(totals, c, width), 0
+    # LLVM would unroll a `for` loop, and for rows of a few vectors its set-up costs as much as the sums.
+    while True:
         offset = load(rows, i, j) - load(centers, c, j)
         weighted = offset * weight
         store(totals, c, j, load(totals, c, j) + weighted)
         squares = squares + weighted * offset
+        j += SPAN
+        if j == width:
+            break
     store(totals, c, width, squares)
-    totals[c, width + SPAN] += weight
+    totals[np.uint32(c), np.uint64(width + SPAN)] += weight
 
 
 @routine

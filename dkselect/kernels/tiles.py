@@ -57,15 +57,19 @@ def as_rows(rows: NDArray[Any], weights: Floats | None, factor: Floats, spherica
 
 
 class Stage(NamedTuple):
-    """One tile: (TILE, width) scaled rows, their (TILE,) weights, and (1, width) counts of missing values."""
+    """One tile: (TILE, width) scaled rows, their (TILE,) weights, and (1, width) counts of missing values.
+
+    numbers: (2 TILE,) where this tile's rows and the next one's lie in the block.
+    """
 
     rows: Floats
     weights: Floats
     missing: Floats
+    numbers: NDArray[np.int64]
 
 
 def new_stage(width: int) -> Stage:
-    return Stage(aligned(TILE, width), np.zeros(TILE), np.zeros((1, width)))
+    return Stage(aligned(TILE, width), np.zeros(TILE), np.zeros((1, width)), np.zeros(2 * TILE, np.int64))
 
 
 @routine
@@ -74,20 +78,27 @@ def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
 
     Invalid rows get zero values and zero weight, so that no later loop needs a branch for them.
     """
-    tile, raw, factor, double = stage.rows, rows.raw, rows.factor, rows.double
-    zero = splat(0.0)
+    tile, raw, double, zero = stage.rows, rows.raw, rows.double, splat(0.0)
     checksum = zero
-    for i in range(count):
-        row = chosen[start + i] if chosen.size else start + i
-        stage.weights[i] = rows.weights[row] if rows.weights.size else 1.0
-        row_sum = zero
-        ahead = chosen[min(start + i + TILE, chosen.size - 1)] if chosen.size else row + TILE
+    numbers, last = stage.numbers, (chosen.size or len(raw)) - 1
+    for i in range(2 * TILE):
+        numbers[i] = min(start + i, last)
+    if chosen.size:
+        for i in range(2 * TILE):
+            numbers[i] = chosen[np.uint64(numbers[i])]
+    for i in range(TILE):
+        stage.weights[i] = rows.weights[np.uint64(numbers[i])] if rows.weights.size else 1.0
+    # With a few rows innermost, every test of the precision or of a row's end moves out of the loop.
+    for first in range(0, count, SPAN):
         for j in range(0, tile.shape[1], SPAN):
-            prefetch(raw, ahead, j * (8 if double else 4))
-            values = widen(raw, row, j, double) * load(factor, 0, j)
-            store(tile, i, j, values)
-            row_sum = row_sum + values
-        checksum = checksum + row_sum
+            scale, sums = load(rows.factor, 0, j), zero
+            for n in range(SPAN):
+                i = first + n
+                prefetch(raw, numbers[np.uint64(TILE + i)], j * (8 if double else 4))
+                values = widen(raw, numbers[np.uint64(i)], j, double) * scale
+                store(tile, i, j, values)
+                sums = sums + values
+            checksum = checksum + sums
     if math.isfinite(total(checksum)) and not rows.spherical:
         return 0
 
