@@ -181,13 +181,15 @@ def _oversample_block(
     codebook: Codebook, by_size: Floats, by_cost: float, key: int, size: int, block: Block
 ) -> _Round:
     labels, scores = codebook.assign(block.rows)
+    # Invalid rows go to the first place, and have NaN for a score.
+    places = np.add(labels, 1, dtype=np.intp)
     scores *= by_cost
-    scores += by_size[labels]
+    scores += np.append(0, by_size).take(places)
     if block.weights is not None:
         scores *= block.weights
     keys = uniforms(key, block.numbers, len(labels))
     keys /= scores
-    sizes = np.bincount(labels + 1, block.weights, len(by_size) + 1)[1:].astype(float)
+    sizes = np.bincount(places, block.weights, len(by_size) + 1)[1:].astype(float)
     return _Round(_draw(block, keys, scores, size, 2 * size), sizes)
 
 

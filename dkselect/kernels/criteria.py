@@ -1,7 +1,7 @@
 """The loops of the valley test: which centres are neighbours, and how many rows lie between them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +88,7 @@ def _prim(
     edges: Ints,
 ) -> None:
     """`costs` holds each centre's cheapest edge to the tree so far, and -1 once it is in the tree."""
-    last = int(parents[0])
+    last: Any = np.int64(parents[0])
     for e in range(len(edges)):
         for n in range(borders.shape[1]):
             if borders[0, n] == last or borders[1, n] == last:
@@ -142,7 +142,7 @@ def _count(
     """`lines`: each half's line, the midpoint and the axis. A column of `walls`: a normal and a limit."""
     width, middle, axis = rows.shape[1], 2, 3
     for p in range(len(pairs)):
-        i, j = pairs[p, 0], pairs[p, 1]
+        i, j = np.int64(pairs[p, 0]), np.int64(pairs[p, 1])
         for f in range(0, width, SPAN):
             store(lines, middle, f, (load(centers, i, f) + load(centers, j, f)) * 0.5)
             store(lines, axis, f, load(centers, j, f) - load(centers, i, f))

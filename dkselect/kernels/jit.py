@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.extending import register_jitable
 
 # Dask supplies the threads. Kernels allocate nothing, so they need no reference counts (`_nrt`).
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -19,5 +20,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """A part of a kernel, inlined into it. Python cannot call it, which shortens compilation."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    """A part of a kernel, inlined into it. Unlike `njit`, this compiles no copy for each literal argument."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)

@@ -67,25 +67,27 @@ class Points:
         self._frame = frame(self._padded)
         self._centers, self._totals = aligned(most, width), aligned(most, width + EXTRA)
         self._slots, self._panels = np.arange(most, dtype=np.int32), new_panels(most, self.n_features)
-        self._scratch = new_scratch(most, width)
+        self._scratch, self._spare = new_scratch(most, width), self._ranking()
         self._watch = _Watch(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
 
     def lloyd(self, centers: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
         """Step from `centers` until a step gains less than `tol` of the SSE. An empty cluster stays put.
 
-        A run that shows no sign of getting under `bar` is given up, with an infinite SSE.
+        A run with no sign of getting under `bar` is given up: its SSE is infinite, and the rest void.
         """
         k = len(centers)
         if self.spherical:
             centers = centers / np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), 1e-300)
         bounds, panels = np.array([0, k], np.int32), self._panels[: -(-k // PANEL)]
         book = Book(self._hold(centers), bounds, self._slots, panels, *self._frame)
-        totals, (ranks, distances) = self._totals[:k], self._ranking()
+        totals, (ranks, distances) = self._totals[:k], self._spare
         state = (self._rows, self._padded, book, self._scratch, self._watch, totals, ranks, distances)
         sse = _descend(*state, self.spherical, tol, max_steps, bar)
-        return Solution(
-            book.centers[:, : self.n_features].copy(), sse, totals[:, -SPAN].copy(), ranks, distances
-        )
+        # Most trials fail, and then need no arrays of their own.
+        if sse <= bar:
+            self._spare = self._ranking()
+        centers = book.centers[:, : self.n_features].copy()
+        return Solution(centers, sse if sse <= bar else math.inf, totals[:, -SPAN].copy(), ranks, distances)
 
     def bisect(self, solution: Solution, toward: Floats, reach: float, rounds: int) -> tuple[Floats, Floats]:
         """Split every cluster by 2-means: the (2, K, n_features) new centres and the (K,) falls in SSE.

@@ -77,8 +77,10 @@ def _gather(rows: Rows, every_row: Ints, stage: Stage, sums: Floats) -> tuple[in
 
 def uniforms(key: int, numbers: int | NDArray[np.int64], n_rows: int) -> Floats:
     """A number in (0, 1) for each row, which depends only on the 63-bit `key` and the row's own number."""
-    counters = np.arange(n_rows) + numbers if np.ndim(numbers) == 0 else np.array(numbers, np.int64)
-    draws = np.empty(n_rows)
+    counters = (
+        numbers.astype(np.int64) if isinstance(numbers, np.ndarray) else np.arange(numbers, numbers + n_rows)
+    )
+    draws = counters.view(np.float64)
     _mix(np.uint64(key), counters.view(np.uint64), draws)
     return draws
 

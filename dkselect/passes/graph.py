@@ -24,7 +24,9 @@ Graph = dict[Any, Any]
 # Both are powers of two, as subtrees are. Longer spans would make a lost task costly.
 LONGEST_SPAN = 64
 _FAN_IN = 8
-_TASKS_PER_THREAD = 4
+# So few tasks each carry the step, such as the centres. Sharing it costs a round trip, and draws them all to
+# the worker that has it.
+_FEW_TASKS = 16
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def span_for(parts: Parts[Any], n_threads: int) -> int:
     if parts.inputs:
         # Dask loads all of a task's inputs before it starts.
         return 1
-    return min(LONGEST_SPAN, 1 << max(0, (parts.count // (_TASKS_PER_THREAD * n_threads)).bit_length() - 1))
+    # Four tasks a thread at least, and sixteen once they are long, so that the threads finish together.
+    share = parts.count // n_threads
+    longest = min(LONGEST_SPAN, share // 4, max(4, share // 16))
+    return 1 << max(0, longest.bit_length() - 1)
 
 
 def fold(values: Iterable[Any]) -> Any:
@@ -76,12 +81,15 @@ def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> t
     """
     name = f"dkselect-{stage.split()[0].lower()}-{uuid4().hex}"
     shared = f"dkselect-step-{uuid4().hex}"
-    graph: Graph = {**parts.graph, shared: DataNode(shared, parts.read)}
+    graph: Graph = dict(parts.graph)
+    read: Any = parts.read
+    if parts.count > _FEW_TASKS * span:
+        graph[shared], read = DataNode(shared, read), TaskRef(shared)
     keys: list[Key] = []
     for start in range(0, parts.count, span):
         key, indices = (name, start // span), range(start, min(start + span, parts.count))
         inputs = List(*(List(*map(TaskRef, parts.inputs[i])) for i in indices)) if parts.inputs else None
-        graph[key] = Task(key, do_span, TaskRef(shared), indices, inputs, halt)
+        graph[key] = Task(key, do_span, read, indices, inputs, halt)
         keys.append(key)
     return graph, keys
 

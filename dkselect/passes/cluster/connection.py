@@ -24,6 +24,8 @@ _LOCAL_SETTINGS = {
     # A run plans its memory. Dask's guards would take an idle interpreter for a full one under a small limit.
     **{f"distributed.worker.memory.{guard}": False for guard in ("target", "spill", "pause", "terminate")},
     "distributed.worker.profile.enabled": False,
+    # Dask would have every freed array given back to the system, to be faulted in again for the next block.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
 
 
