@@ -3,7 +3,7 @@
     python benchmarks/speed.py DATA [SECTION ...]
 
 DATA is a folder with large/nyc_flights.npy, large/skin.npy and battery/. Install the `bench` extra, leave
-the machine idle, and allow 45 minutes and 25 GB of temporary files for all the sections.
+the machine idle, and allow an hour and 25 GB of temporary files for all the sections.
 """
 
 import argparse

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 
 import dask.array as da
@@ -72,21 +73,25 @@ def stages(data, repeats=5, **options):
 
 def cluster(bench):
     small, large = (store_blobs(bench.scratch / f"{n}.zarr", n, 32) for n in (4_000_000, 40_000_000))
-    dkselect.select_k(small)
-    threads = timed(lambda: dkselect.select_k(small), 5)[0]
+    ways = {"40M x 32, kept in memory": {}, "40M x 32, streamed": {"memory_limit": "2GB"}}
+
+    def large_sweeps(client):
+        return [timed(partial(dkselect.select_k, large, client=client, **way), 1)[0] for way in ways.values()]
+
     with workers(2) as client:
-        two = timed(lambda: dkselect.select_k(small, client=client), 5)[0]
-        two_large = timed(lambda: dkselect.select_k(large, client=client))[0]
+        # In turns, so that a change in the machine's speed touches both.
+        pairs = [
+            [timed(partial(dkselect.select_k, small, client=where), 1)[0] for where in (None, client)]
+            for _ in range(7)
+        ]
+        on_two = large_sweeps(client)
     with workers(1) as client:
-        one_large = timed(lambda: dkselect.select_k(large, client=client))[0]
+        on_one = large_sweeps(client)
+    threads, two = np.median(pairs, axis=0)
     yield "Sweep", "LocalCluster of 2 workers", "Beside", "Ratio"
     yield "4M x 32", duration(two), f"threads: {duration(threads)}", f"{times(two / threads)} the time"
-    yield (
-        "40M x 32",
-        duration(two_large),
-        f"1 worker: {duration(one_large)}",
-        f"{times(one_large / two_large)} the speed",
-    )
+    for name, two, one in zip(ways, on_two, on_one, strict=True):
+        yield name, duration(two), f"1 worker: {duration(one)}", f"{times(one / two)} the speed"
 
 
 def start_up(bench):

@@ -23,18 +23,18 @@ def scikit_learn(rows, k, **options):
     return KMeans(k, **{"n_init": 1, "random_state": 0, **options}).fit(rows).cluster_centers_
 
 
-def intelex(rows, k, **options):
+def intelex(rows, k):
     from sklearnex.cluster import KMeans
 
-    return KMeans(k, n_init=1, random_state=0, **options).fit(rows).cluster_centers_
+    return KMeans(k, n_init=1, random_state=0).fit(rows).cluster_centers_
 
 
-def faiss(rows, k, **options):
+def faiss(rows, k):
     """Trains on its own subsample, then scores all rows, without which there is no SSE curve."""
     import faiss
 
     rows = np.ascontiguousarray(rows, np.float32)
-    model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1, **options)
+    model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1)
     model.train(rows)
     model.index.search(rows, 1)
     return model.centroids
@@ -52,10 +52,8 @@ def dask_ml(rows, k):
 PEERS = {
     "scikit-learn": scikit_learn,
     "scikit-learn, 10 starts": partial(scikit_learn, n_init=10),
-    "scikit-learn, random start": partial(scikit_learn, init="random"),
     "scikit-learn-intelex": intelex,
     "faiss": faiss,
-    "faiss, all rows": partial(faiss, max_points_per_centroid=2**20),
     "dask-ml": dask_ml,
 }
 

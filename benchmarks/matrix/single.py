@@ -55,7 +55,7 @@ def measure(n_rows, n_features, k):
         # The other side's threads spin for a while before they sleep.
         time.sleep(0.5)
         fit(1)
-        (short, _), (long, model) = (timed(lambda fit=fit, steps=steps: fit(steps)) for steps in (1, 10))
+        (long, model), (short, _) = (timed(lambda fit=fit, steps=steps: fit(steps)) for steps in (10, 1))
         predictions = [
             timed(lambda model=model, part=part: model.predict(part), 7)[0] for part in (rows, rows[:1])
         ]
@@ -92,9 +92,9 @@ def large_k(bench):
         ("overlapping", 1024, lambda: embeddings(1_000_000, 128)),
         ("256 blobs", 256, lambda: blobs(200_000, 768, k=256)),
         ("overlapping", 256, lambda: embeddings(200_000, 768)),
-        ("overlapping", 4096, lambda: embeddings(500_000, 16)),
+        ("overlapping", 4096, lambda: embeddings(200_000, 16)),
     ]
-    names = ["faiss", "faiss, all rows", "scikit-learn-intelex", "scikit-learn"]
+    names = ["faiss", "scikit-learn-intelex", "scikit-learn"]
     yield "Data", "K", "Ours", *names
     for name, k, make in inputs:
         rows = make()
@@ -103,7 +103,7 @@ def large_k(bench):
         seconds, model = timed(lambda rows=rows, k=k: dkselect.fit(rows, k), 1)
         cells = []
         for peer in names:
-            found = peers.run(peer, bench.scratch / "rows.npy", [k], 4 * seconds)
+            found = peers.run(peer, bench.scratch / "rows.npy", [k], 3.3 * seconds)
             ratio = times(found.seconds / seconds)
             cells.append(
                 f"{ratio}, {excess(true_sse(rows, found.centers), model.sse)}"

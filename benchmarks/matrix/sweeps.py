@@ -36,7 +36,7 @@ def headline(bench):
     yield f"dkselect, from zarr, {result.passes} passes", duration(seconds), "", ""
     bars = [("dkselect", seconds, duration(seconds))]
     for name in ("faiss", "scikit-learn-intelex", "scikit-learn", "dask-ml"):
-        found, ratio, above = rival(bench, name, rows, seconds, sse, 350 * seconds)
+        found, ratio, above = rival(bench, name, rows, seconds, sse, 310 * seconds)
         took = ("" if found.finished else "over ") + duration(found.seconds)
         bars.append((name, found.seconds, took))
         yield name, took, ratio, above
@@ -62,7 +62,9 @@ def shapes(bench):
     for name, make in inputs:
         rows = make()
         seconds, result, sse = ours(bench, rows)
-        rivals = [rival(bench, peer, rows, seconds, sse, 150)[1:] for peer in ("scikit-learn", "faiss")]
+        rivals = [
+            rival(bench, peer, rows, seconds, sse, 25 * seconds)[1:] for peer in ("scikit-learn", "faiss")
+        ]
         yield f"{shape(*rows.shape)}, {name}", duration(seconds), result.passes, *rivals[0], *rivals[1]
 
 
