@@ -22,9 +22,8 @@ _GRACE = 5.0
 
 def main() -> NoReturn:
     messages = Messages()
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A column's name must not fail a finished job in cron's locale.
+    # A column's name must not fail a finished job in cron's locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     with _interruptible() as signals, warnings.catch_warnings():
         warnings.showwarning = messages.warning

@@ -78,6 +78,8 @@ def _local_cluster(n_workers: int, memory_limit: str | int | None) -> LocalClust
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches the whole process group, but it is this process that ends the workers.
+            preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
         )
     except (RuntimeError, OSError) as error:
         raise ClusterError(

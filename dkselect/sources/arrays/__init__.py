@@ -15,12 +15,13 @@ import numpy as np
 from dkselect.errors import DataError, OptionError
 from dkselect.options import Options
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, variable_of
-from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of, unknown
+from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of
 from dkselect.sources.arrays.npy import NpyFile
 from dkselect.sources.arrays.reader import Field
 from dkselect.sources.arrays.source import ArraySource
 from dkselect.sources.arrays.stored import Memory
 from dkselect.sources.base import Context, Schema
+from dkselect.sources.names import unknown
 from dkselect.storage import Location, files, retrying
 
 __all__ = ["ArraySource", "open_array"]

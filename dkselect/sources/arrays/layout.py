@@ -1,6 +1,5 @@
 """Deciding which variables are clustered, and which of their dimensions holds the features."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -13,10 +12,10 @@ from dkselect.options import Options
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable
 from dkselect.sources.arrays.reader import Field
 from dkselect.sources.base import Schema
+from dkselect.sources.names import listed, unknown
 
 _FEATURE_DIMS = {"band", "channel", "component", "embedding", "feature", "variable", "wavelength"}
 _SPATIAL_DIMS = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "rlat", "rlon", "easting", "northing"}
-_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def _choose(
         raise DataError(f"{bundle.title} holds no numeric array.")
     alike = len({frozenset(dims or ()) for dims, _ in listing.values()}) == 1
     if len(listing) > 1 and not (alike and bundle.is_xarray):
-        arrays = _some(f"{name} {describe(*form)}" for name, form in listing.items())
+        arrays = listed(f"{name} {describe(*form)}" for name, form in listing.items())
         raise DataError(
             f"{bundle.title} holds {len(listing)} arrays: {arrays}. Name the one to cluster, or several that "
             f"are each a feature, with --features {next(iter(listing))},... (in Python, features=)."
@@ -216,21 +215,7 @@ def _refuse_unknown(title: str, kind: str, missing: Sequence[str], known: Iterab
     raise DataError(unknown(title, kind, missing, known))
 
 
-def unknown(title: str, kind: str, missing: Sequence[str], known: Iterable[str]) -> str:
-    known = list(known)
-    near = difflib.get_close_matches(str(missing[0]), known, 1)
-    hint = f' Did you mean "{near[0]}"?' if near else ""
-    quoted = _some(f'"{name}"' for name in missing)
-    return f"{title} has no {kind} {quoted}.{hint} It has: {_some(known)}."
-
-
 def describe(dims: Sequence[str] | None, shape: Iterable[int]) -> str:
     if not dims:
         return str(tuple(shape))
     return f"({', '.join(f'{dim}: {size}' for dim, size in zip(dims, shape, strict=True))})"
-
-
-def _some(items: Iterable[str]) -> str:
-    items = list(items)
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return (", ".join(items[:_LISTED]) or "none") + more

@@ -1,13 +1,13 @@
 """Which columns are features, which are ids, and which are left out."""
 
 import re
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from collections.abc import Sequence
 
 import numpy as np
 
 from dkselect.errors import DataError
 from dkselect.sources.base import Schema, working_dtype
+from dkselect.sources.names import listed, unknown
 from dkselect.sources.tables.rows import Features, lengths, numbers
 from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
 from dkselect.storage import retrying
@@ -98,7 +98,7 @@ def guess_features(
     candidates = floats or ([] if scalars else vectors)
     wide = [name for name in candidates if retrying(_width, table, name) >= max(1, len(scalars))]
     if len(wide) > 1:
-        raise DataError(f"{table.name} has several vector columns: {listing(wide)}. Choose with --features.")
+        raise DataError(f"{table.name} has several vector columns: {listed(wide)}. Choose with --features.")
     used = wide or scalars
     others = scalars + [name for name in vectors if name not in wide] if wide else vectors
     left_out |= dict.fromkeys(others, "beside a vector column" if wide else "lists")
@@ -106,18 +106,18 @@ def guess_features(
     reasons: dict[str, list[str]] = {}
     for name, reason in left_out.items():
         reasons.setdefault(reason, []).append(name)
-    summary = "; ".join(f"{listing(names)} ({reason})" for reason, names in reasons.items())
+    summary = "; ".join(f"{listed(names)} ({reason})" for reason, names in reasons.items())
     if not used:
         detail = f"Left out: {summary}. Name columns with --features." if summary else "It has no columns."
         raise DataError(f"{table.name} has no numeric column to cluster. {detail}")
-    return used, (f"Columns used: {listing(used)}.", *([f"Columns left out: {summary}."] if summary else []))
+    return used, (f"Columns used: {listed(used)}.", *([f"Columns left out: {summary}."] if summary else []))
 
 
 def named_features(table: Table, asked: Sequence[str] | None, expected: Schema | None) -> list[str]:
     """The columns that a model was fitted on, else those asked for; none if they must be guessed."""
     names = [str(name) for name in asked or ()]
     if not (expected and expected.feature_names):
-        require(table, names, "among the features")
+        require(table, names, "features")
         return names
     # The elements v[0], v[1], ... of a model that was fitted on a converted store stand for the column v.
     known = set(table.names)
@@ -125,9 +125,9 @@ def named_features(table: Table, asked: Sequence[str] | None, expected: Schema |
     fitted = list(dict.fromkeys(columns))
     if names and set(names) != set(fitted):
         raise DataError(
-            f"features names {listing(names)}, but the model was fitted on {listing(fitted)}. Leave it out."
+            f"features names {listed(names)}, but the model was fitted on {listed(fitted)}. Leave it out."
         )
-    require(table, fitted, "which the model was fitted on")
+    require(table, fitted, "this model")
     return fitted
 
 
@@ -148,7 +148,7 @@ def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Feat
     features = Features(tuple(names), tuple(widths), working_dtype(*dtypes))
     if expected and features.count != expected.n_features:
         raise DataError(
-            f"{table.name} gives {features.count:,} features ({listing(names)}), but the model was fitted on "
+            f"{table.name} gives {features.count:,} features ({listed(names)}), but the model was fitted on "
             f"{expected.n_features:,}. Pass a table with the same columns."
         )
     return features
@@ -168,18 +168,8 @@ def numeric_column(table: Table, name: str, kinds: Sequence[str] = (NUMBERS,)) -
 def require(table: Table, names: Sequence[str], purpose: str) -> None:
     """Refuses unknown columns, suggesting the nearest."""
     known = set(table.names)
-    if not (missing := [name for name in names if name not in known]):
-        return
-    spare = {name.casefold(): name for name in table.names if name not in names}
-    near = get_close_matches(missing[0].casefold(), spare, 1)
-    advice = f'Did you mean "{spare[near[0]]}"?' if near else f"Its columns are {listing(table.names)}."
-    quoted = listing(f'"{name}"' for name in missing)
-    raise DataError(f"{table.name} has no column {quoted} ({purpose}). {advice}")
-
-
-def listing(names: Iterable[str], most: int = 30) -> str:
-    shown = [name or "the unnamed column" for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    if missing := [name for name in names if name not in known]:
+        raise DataError(f"For {purpose}, {unknown(table.name, 'column', missing, table.names, set(names))}")
 
 
 def _kind(column: Column) -> str:

@@ -33,7 +33,7 @@ class TableSource(Source):
         self._weight_column = options.weights if isinstance(options.weights, str) else None
         self.weights_name = None if options.weights is None else self._weight_column or "weights"
         if self._weight_column is not None:
-            columns.require(table, [self._weight_column], "for the weights")
+            columns.require(table, [self._weight_column], "weights")
             columns.numeric_column(table, self._weight_column)
 
         if not (names := columns.named_features(table, options.features, expected)):
@@ -124,7 +124,7 @@ class TableSource(Source):
 
     def _carried(self, keep: Sequence[str]) -> list[pa.Field]:
         keep = [keep] if isinstance(keep, str) else [str(name) for name in keep]
-        columns.require(self._table, keep, "to keep")
+        columns.require(self._table, keep, "keep")
         return [self._table.field(name) for name in dict.fromkeys([*self.id_columns, *keep])]
 
     def write_labels(

@@ -13,9 +13,9 @@ import pyarrow as pa
 from dkselect.errors import DataError, OptionError, StorageError
 from dkselect.options import Options
 from dkselect.sources.base import Context
+from dkselect.sources.names import listed
 from dkselect.sources.tables import records
 from dkselect.sources.tables.cells import Census, convert
-from dkselect.sources.tables.columns import listing
 from dkselect.sources.tables.dialect import sniff
 from dkselect.sources.tables.files import File, Files
 from dkselect.sources.tables.table import Column, Cut, Handle, Piece, Table, unique_names
@@ -129,7 +129,7 @@ class CsvTable(Table):
             if differing := sorted(self._censuses.keys() ^ names):
                 raise DataError(
                     f"The files' columns differ: only one of {first_file.name} and {file.name} has "
-                    f"{listing(differing)}. Make them alike, or choose files with a glob."
+                    f"{listed(differing)}. Make them alike, or choose files with a glob."
                 )
             for chunk in records.read_chunks(head, text, dialect, file.name):
                 n_hollow, first_hollow = (

@@ -1,0 +1,24 @@
+"""Columns, variables and features in messages."""
+
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
+
+_MOST_LISTED = 30
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = [name or "the unnamed column" for name in names]
+    more = f" and {len(shown) - _MOST_LISTED:,} more" if len(shown) > _MOST_LISTED else ""
+    return (", ".join(shown[:_MOST_LISTED]) or "none") + more
+
+
+def unknown(
+    title: str, kind: str, missing: Sequence[str], known: Iterable[str], taken: Collection[str] = ()
+) -> str:
+    """That `title` lacks the names `missing`, with the nearest of `known` that isn't `taken` already."""
+    known = list(known)
+    spare = {name.casefold(): name for name in known if name not in taken}
+    near = get_close_matches(str(missing[0]).casefold(), spare, 1)
+    hint = f' Did you mean "{spare[near[0]]}"?' if near else ""
+    quoted = listed(f'"{name}"' for name in missing)
+    return f"{title} has no {kind} {quoted}.{hint} It has: {listed(known)}."
