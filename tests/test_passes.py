@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import dkselect
 from dkselect.options import Options
 from dkselect.passes import Runner
-from dkselect.passes.graph import fold
+from dkselect.passes.graph import fold, span_for
 from dkselect.sources.base import Parts
 
 
@@ -42,6 +42,12 @@ def counted(rows, n_blocks):
 @pytest.fixture(scope="module")
 def rows():
     return np.random.default_rng(0).gamma(2, size=(60_000, 12))
+
+
+@pytest.mark.parametrize(("n_blocks", "n_threads"), [(31, 2), (306, 2), (6_250, 80), (62_500, 800)])
+def test_every_thread_gets_tasks_and_the_scheduler_few(n_blocks, n_threads):
+    n_tasks = n_blocks / span_for(Parts(n_blocks, Tree), n_threads)
+    assert 2 * n_threads <= n_tasks <= max(2048, 4 * n_threads)
 
 
 @given(st.integers(1, 300), st.integers(1, 9))

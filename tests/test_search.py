@@ -33,7 +33,7 @@ def test_restarts_are_different_runs(grid):
     assert twenty < one
 
 
-@pytest.mark.parametrize(("n_features", "k"), [(2, 100), (40, 150), (400, 10)])
+@pytest.mark.parametrize(("n_features", "k"), [(2, 100), (40, 150), (400, 10), (400, 120)])
 def test_every_group_is_found(n_features, k, blobs):
     rows, groups = blobs(20_000, n_features, k)
     assert dkselect.fit(rows, k).sse <= sse_of_groups(rows, groups) * 1.001

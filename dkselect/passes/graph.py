@@ -43,9 +43,11 @@ def span_for(parts: Parts[Any], n_threads: int) -> int:
     if parts.inputs:
         # Dask loads all of a task's inputs before it starts.
         return 1
-    # Four tasks a thread at least, and sixteen once they are long, so that the threads finish together.
+    # Threads finish together if each has four tasks, or sixteen once they are long. But on a large cluster
+    # the scheduler would fall behind, so past a thousand tasks in all, two a thread must do.
     share = parts.count // n_threads
-    longest = min(LONGEST_SPAN, share // 4, max(4, share // 16))
+    balanced = min(share // 4, max(4, share // 16))
+    longest = min(LONGEST_SPAN, max(balanced, min(parts.count // 1024, share // 2)))
     return 1 << max(0, longest.bit_length() - 1)
 
 
