@@ -18,7 +18,8 @@ from dkselect.storage.records import plain
 # The kernel's time per row goes as (features + 8) * (K + 8). This much of it is about a millisecond:
 # long beside handing a slice to a thread, and short enough for the threads to finish together.
 _SLICE_WORK = 2**26
-_FEWEST_ROWS = 256
+# Slices are multiples of this many rows, which fills the kernel's tiles and repays its set-up.
+_SLICE_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Labeller:
         Threads fill in their own slices. A Dask graph would cost as much again, to join the pieces up.
         """
         labels, dtype = np.empty(len(rows), np.int32), working_dtype(rows.dtype)
-        step = max(_FEWEST_ROWS, _SLICE_WORK // ((rows.shape[1] + 8) * (len(self.ids) + 8)))
+        step = _SLICE_ROWS * max(1, _SLICE_WORK // (_SLICE_ROWS * (rows.shape[1] + 8) * (len(self.ids) + 8)))
 
         def fill(start: int) -> None:
             part = slice(start, start + step)

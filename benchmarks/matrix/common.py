@@ -69,6 +69,16 @@ def timed(work, repeats=3):
     return statistics.median(seconds), result
 
 
+def in_turns(works, repeats):
+    """As `timed` for each of `works`, in turn, so that a change in the machine's speed touches all."""
+    seconds, results = np.zeros((repeats, len(works))), [None] * len(works)
+    for repeat, number in np.ndindex(seconds.shape):
+        # OpenMP's threads spin for a while before they sleep.
+        time.sleep(0.05)
+        seconds[repeat, number], results[number] = timed(works[number], 1)
+    return np.median(seconds, axis=0), results
+
+
 def true_sse(rows, models):
     """The SSE of each of several sets of centres, in float64, by NumPy alone."""
     origin = rows[:1000].mean(axis=0, dtype=np.float64)

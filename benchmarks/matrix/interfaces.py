@@ -15,7 +15,7 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 import dkselect
-from matrix.common import KS, blobs, duration, store, store_blobs, timed, times
+from matrix.common import KS, blobs, duration, in_turns, store, store_blobs, timed, times
 
 
 def python(*words, **environment):
@@ -79,15 +79,10 @@ def cluster(bench):
         return [timed(partial(dkselect.select_k, large, client=client, **way), 1)[0] for way in ways.values()]
 
     with workers(2) as client:
-        # In turns, so that a change in the machine's speed touches both.
-        pairs = [
-            [timed(partial(dkselect.select_k, small, client=where), 1)[0] for where in (None, client)]
-            for _ in range(7)
-        ]
+        threads, two = in_turns([partial(dkselect.select_k, small, client=c) for c in (None, client)], 7)[0]
         on_two = large_sweeps(client)
     with workers(1) as client:
         on_one = large_sweeps(client)
-    threads, two = np.median(pairs, axis=0)
     yield "Sweep", "LocalCluster of 2 workers", "Beside", "Ratio"
     yield "4M x 32", duration(two), f"threads: {duration(threads)}", f"{times(two / threads)} the time"
     for name, two, one in zip(ways, on_two, on_one, strict=True):

@@ -5,7 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 
 import dkselect
 from matrix import peers
-from matrix.common import blobs, duration, excess, shape, timed, times, true_sse
+from matrix.common import blobs, duration, excess, in_turns, shape, timed, times, true_sse
 
 SHAPES = [
     (4_000_000, 3, 8),
@@ -50,17 +50,11 @@ def measure(n_rows, n_features, k):
         lambda steps: dkselect.fit(rows, k, init=start, max_iter=steps, tol=0),
         lambda steps: KMeans(k, init=start, max_iter=steps, tol=0).fit(rows),
     )
-    found = []
-    for fit in fits:
-        # The other side's threads spin for a while before they sleep.
-        time.sleep(0.5)
-        fit(1)
-        (long, model), (short, _) = (timed(lambda fit=fit, steps=steps: fit(steps)) for steps in (10, 1))
-        predictions = [
-            timed(lambda model=model, part=part: model.predict(part), 7)[0] for part in (rows, rows[:1])
-        ]
-        found.append([(long - short) / 9, long, *predictions])
-    return found
+    models = [fit(1) for fit in fits]
+    short, long = in_turns([partial(fit, steps) for steps in (1, 10) for fit in fits], 5)[0].reshape(2, 2)
+    whole = in_turns([partial(model.predict, rows) for model in models], 7)[0]
+    one_row = [timed(partial(model.predict, rows[:1]), 7)[0] for model in models]
+    return np.column_stack([(long - short) / 9, long, whole, one_row]).tolist()
 
 
 def _table(measured):

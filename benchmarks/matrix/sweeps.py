@@ -7,7 +7,20 @@ from matplotlib.figure import Figure
 
 import dkselect
 from matrix import peers
-from matrix.common import DOCS, KS, blobs, centers_of, duration, excess, shape, store, timed, times, true_sse
+from matrix.common import (
+    DOCS,
+    KS,
+    blobs,
+    centers_of,
+    duration,
+    excess,
+    in_turns,
+    shape,
+    store,
+    timed,
+    times,
+    true_sse,
+)
 
 
 def ours(bench, rows):
@@ -74,11 +87,13 @@ def small(bench):
         [(1000, 2), (1000, 8), (1000, 64), (3000, 2), (3000, 16), (10_000, 3), (10_000, 32)]
     ):
         rows = blobs(*size, "float64", k=8, seed=seed)
-        np.save(bench.scratch / "rows.npy", rows)
-        seconds, result = timed(lambda rows=rows: dkselect.select_k(rows), 9)
-        found = peers.run("scikit-learn", bench.scratch / "rows.npy", KS, 60, repeats=9)
-        above = excess(true_sse(rows, found.centers), result.sse)
-        yield shape(*size), duration(seconds), times(found.seconds / seconds), above
+        sides = (
+            lambda rows=rows: centers_of(dkselect.select_k(rows)),
+            lambda rows=rows: [peers.scikit_learn(rows, k) for k in KS],
+        )
+        (own, theirs), found = in_turns(sides, 15)
+        above = excess(true_sse(rows, found[1]), true_sse(rows, found[0]))
+        yield shape(*size), duration(own), times(theirs / own), above
 
 
 def _plot(bars):
