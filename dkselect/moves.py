@@ -11,7 +11,7 @@ from dkselect.seeding import by_cost
 from dkselect.stats import Floats
 
 # With more rows than this in a cluster, moving one of them shifts its centre too little to matter.
-_SMALL_CLUSTER = 100
+_SMALL_CLUSTER = 40
 # Rows are moved one at a time, which with more clusters would take longer than the rest of the search.
 _MOST_TO_TRANSFER = 64
 
@@ -35,7 +35,9 @@ def grown(points: Points, solution: Solution, count: int, rng: Generator) -> Flo
     """
     halves, gains = _bisections(points, solution, rng)
     costs = points.weights * solution.distances[0]
-    order = np.lexsort([-costs / rng.standard_exponential(len(costs)), solution.labels])
+    lots = costs / rng.standard_exponential(len(costs))
+    # By cluster, and within one by falling lot.
+    order = np.argsort(solution.labels - lots / (2 * lots.max() or 1))
     clusters = solution.labels[order]
     turns = np.arange(len(order)) - clusters.searchsorted(clusters)
     shares = gains / np.maximum(np.bincount(solution.labels, costs, len(gains)), 1e-300)
