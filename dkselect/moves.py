@@ -96,7 +96,7 @@ def regroupings(solutions: Sequence[Solution], count: int, rng: Generator) -> It
         if place != knee and fine.sizes.all() and len(set(present)) == k:
             starts = rng.random((count, len(present))).argsort(axis=1) % k
             starts[0] = present
-            centers, share = regroup(fine.centers, fine.sizes, k, starts.astype(np.int32))
+            centers, share = regroup(fine.centers, fine.sizes, k, starts)
             if share < 1 - 1e-4:
                 yield centers
 

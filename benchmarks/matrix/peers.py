@@ -17,10 +17,10 @@ class Result(NamedTuple):
     finished: bool
 
 
-def scikit_learn(rows, k, **options):
+def scikit_learn(rows, k, n_init=1):
     from sklearn.cluster import KMeans
 
-    return KMeans(k, **{"n_init": 1, "random_state": 0, **options}).fit(rows).cluster_centers_
+    return KMeans(k, n_init=n_init, random_state=0).fit(rows).cluster_centers_
 
 
 def intelex(rows, k):
@@ -58,11 +58,11 @@ PEERS = {
 }
 
 
-def run(name, path, ks, limit, repeats=1):
+def run(name, path, ks, limit):
     """Fit each of `ks` to the rows in the .npy file at `path`, giving up after `limit` seconds."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(name, path, ks, repeats, sender))
+    process = context.Process(target=_work, args=(name, path, ks, sender))
     process.start()
     sender.close()
     try:
@@ -80,17 +80,15 @@ def run(name, path, ks, limit, repeats=1):
         process.join()
 
 
-def _work(name, path, ks, repeats, sender):
+def _work(name, path, ks, sender):
     warnings.simplefilter("ignore")
     fit, rows = PEERS[name], np.load(path)
     fit(rows[:500], 2)
     sender.send("ready")
-    seconds = np.zeros(repeats)
-    for repeat in range(repeats):
-        for k in ks:
-            start = time.perf_counter()
-            centers = fit(rows, k)
-            seconds[repeat] += time.perf_counter() - start
-            if repeat == 0:
-                sender.send(np.asarray(centers, np.float64))
-    sender.send(float(np.median(seconds)))
+    seconds = 0.0
+    for k in ks:
+        start = time.perf_counter()
+        centers = fit(rows, k)
+        seconds += time.perf_counter() - start
+        sender.send(np.asarray(centers, np.float64))
+    sender.send(seconds)

@@ -53,6 +53,7 @@ def _unround(rows: Floats, rng: np.random.Generator) -> float:
             log_cells += np.log(len(values) * np.median(gaps) / gaps.min())
         # So is a step much wider than the one on the value's other side.
         gaps[gaps > widest] = 0
+        # Reflected at both ends, without the overhead of np.pad for each feature.
         gaps = np.concatenate([gaps[:2][-1:], gaps, gaps[-2:][:1]])
         below, above = np.minimum(gaps[:-1], 2 * gaps[1:]), np.minimum(gaps[1:], 2 * gaps[:-1])
         rows[:, feature] += (rng.random(len(rows)) * (below + above)[codes] - below[codes]) / 2

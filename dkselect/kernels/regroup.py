@@ -5,6 +5,7 @@ matters when the point is a good part of its cluster: a row of small data, or a 
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.nearest import distance
@@ -14,7 +15,7 @@ from dkselect.kernels.vectors import SPAN, load, store
 _MOST_SWEEPS = 20
 
 
-def regroup(points: Floats, weights: Floats, k: int, starts: Ints) -> tuple[Floats, float]:
+def regroup(points: Floats, weights: Floats, k: int, starts: NDArray[np.integer]) -> tuple[Floats, float]:
     """Improve each labelling in the (n_starts, n) `starts`, which must use all `k` labels.
 
     Returns the (k, n_features) centres of the best, and its SSE as a share of the first start's.

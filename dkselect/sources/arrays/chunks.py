@@ -71,11 +71,9 @@ class ZarrChunks(Stored):
             found: Iterable[tuple[Overlap, Bytes | None]] = zip(overlaps, contents, strict=True)
         else:
             found = self._from_shards(self.shards, overlaps)
-        in_sight = False
-        for (chunk, inside, within), content in found:
-            if content is None and not in_sight:
+        for number, ((chunk, inside, within), content) in enumerate(found):
+            if content is None and number == 0:
                 self._check_in_sight()
-            in_sight = True
             if content is not None:
                 yield within, self._decoded(self.decode, content, chunk)[inside]
             elif self.absent is not None:
