@@ -3,13 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dkselect.errors import ClusterError, DataError, DkselectError, OptionError, StorageError
+from dkselect.errors import ClusterError, DataError, DkselectError, GateError, OptionError, StorageError
 
 if TYPE_CHECKING:
-    from dkselect.api import convert, fit, load, select_k
+    from dkselect import jobs
+    from dkselect.api import convert, fit, select_k
     from dkselect.estimator import KMeans as KMeans
-    from dkselect.model import Model
-    from dkselect.selection import Selection
+    from dkselect.results.loading import load
+    from dkselect.results.model import Model
+    from dkselect.results.selection import Selection
 
 __version__ = "0.1.0"
 
@@ -18,12 +20,14 @@ __all__ = [
     "ClusterError",
     "DataError",
     "DkselectError",
+    "GateError",
     "Model",
     "OptionError",
     "Selection",
     "StorageError",
     "convert",
     "fit",
+    "jobs",
     "load",
     "select_k",
 ]
@@ -31,16 +35,18 @@ __all__ = [
 # Imported on first use, which keeps `dkselect --help` clear of NumPy, numba and Dask.
 _HOMES = {
     "KMeans": "estimator",
-    "Model": "model",
-    "Selection": "selection",
+    "Model": "results.model",
+    "Selection": "results.selection",
     "convert": "api",
     "fit": "api",
-    "load": "api",
+    "load": "results.loading",
     "select_k": "api",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "jobs":
+        return import_module("dkselect.jobs")
     if name not in _HOMES:
         raise AttributeError(f"module 'dkselect' has no attribute {name!r}")
     return getattr(import_module(f"dkselect.{_HOMES[name]}"), name)

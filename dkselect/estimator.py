@@ -9,10 +9,11 @@ from dask.base import is_dask_collection
 from numpy.typing import NDArray
 
 from dkselect import api
-from dkselect.errors import DataError, OptionError
-from dkselect.kernels import Codebook
-from dkselect.model import Model
-from dkselect.selection import Selection
+from dkselect.core.keywords import Criterion, Metric, PredictOptions
+from dkselect.errors import DataError, InvalidRowsError, OptionError
+from dkselect.kernels.codebook import Codebook
+from dkselect.results.model import Model
+from dkselect.results.selection import Selection
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -77,8 +78,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
-        criterion: str = "auto",
-        metric: str = "euclidean",
+        criterion: Criterion = "auto",
+        metric: Metric = "euclidean",
         memory_limit: str | int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -100,11 +101,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         rows, options["weights"] = _weighted(self._rows(X, reset=True), sample_weight)
         try:
             self.selection_, model = self._run(rows, options)
-        except DataError as error:
+        except InvalidRowsError as error:
             # The engine would advise missing="skip", which is no parameter here.
-            if 'missing="skip"' in str(error):
-                raise DataError(_INVALID) from error
-            raise
+            raise DataError(_INVALID) from error
 
         self.model_ = model
         self.cluster_centers_ = model.centers.copy()
@@ -114,9 +113,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Cluster X, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Cluster X, and return its distances to the centres."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
@@ -136,7 +137,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Minus the SSE of X to the centres."""
         rows, weights = _weighted(self._rows(X), sample_weight)
         model = self._model()
-        codebook = Codebook(model.centers, spherical=model.space.spherical)
+        codebook = model.space.codebook(model.centers)
         if isinstance(rows, np.ndarray):
             squares = _squares(rows, codebook)
         else:
@@ -197,7 +198,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if X.ndim != 2:
             raise DataError(f"X must have 2 dimensions, rows and features, not {X.ndim}.")
         # scikit-learn would load X to look at it, so it gets an empty likeness.
-        likeness = X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1]))
+        likeness = X.head(0, compute=False) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
         validate_data(self, likeness, reset=reset, skip_check_array=True)
         return _as_array(X)
 
@@ -208,11 +209,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return Model.from_centers(self.cluster_centers_, metric=self.metric)
 
     def _labels(self, rows: Any) -> Any:
-        options = {} if self.memory_limit is None else {"memory_limit": self.memory_limit}
+        options: PredictOptions = {} if self.memory_limit is None else {"memory_limit": self.memory_limit}
         labels = self._model().predict(rows, **options)
         if isinstance(labels, np.ndarray):
             return _all_valid(labels)
-        return labels.map_blocks(_all_valid, meta=labels._meta)
+        return labels.map_blocks(_all_valid, meta=np.empty(0, labels.dtype))
 
 
 def _is_auto(value: Any) -> bool:
@@ -276,8 +277,7 @@ def _distances(rows: NDArray[Any], model: Model) -> NDArray[Any]:
     step = max(256, _SLICE // max(centers.shape))
     for start in range(0, len(rows), step):
         with np.errstate(invalid="ignore"):
-            points = rows[start : start + step]
-            points = model.space.project(points) if model.space.spherical else points
+            points = model.space.as_centers(rows[start : start + step])
             shifted = points - origin
             norms = np.einsum("ij,ij->i", shifted, shifted)[:, None]
             squares = shifted @ pulls

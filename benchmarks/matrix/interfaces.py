@@ -65,7 +65,7 @@ def stages(data, repeats=5, **options):
             data, progress=lambda event, seen=events: seen.append((event, time.perf_counter())), **options
         )
         marks = [(event.stage.split(" step")[0], when) for event, when in events if event.done == 0]
-        marks += [("Criteria and portrait", events[-1][1]), ("", time.perf_counter())]
+        marks += [("Criteria and projection", events[-1][1]), ("", time.perf_counter())]
         for (stage, start), (_, end) in pairwise(marks):
             spent[stage] += (end - start) / repeats
     return spent

@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from dkselect.kernels import Codebook
-from dkselect.options import Options
-from dkselect.passes import Runner
+from dkselect.core.blocks import Parts
+from dkselect.core.options import Options
+from dkselect.kernels.codebook import Codebook
 from dkselect.passes.graph import add_tree, map_spans, span_for
-from dkselect.sources.base import Parts
+from dkselect.passes.runner import Runner
 from matrix.common import KS, blobs
 from matrix.interfaces import workers
 

@@ -7,15 +7,15 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from dkselect.cli.arguments import parse
 from dkselect.cli.messages import Messages
-from dkselect.errors import ClusterError, DataError, OptionError
+from dkselect.errors import ClusterError, DataError, GateError, OptionError
 
-_EXIT_CODES = ((OptionError, 2), (DataError, 3), (ClusterError | OSError | MemoryError, 4))
+_EXIT_CODES = ((OptionError, 2), (DataError, 3), (GateError, 5), (ClusterError | OSError | MemoryError, 4))
 _GRACE = 5.0
 """Seconds that an interrupted run gets to cancel its tasks and tidy up."""
 
@@ -32,8 +32,9 @@ def main() -> NoReturn:
 
             from dkselect.cli import commands
 
-            code = commands.run(arguments, messages)
+            commands.run(arguments, messages)
             sys.stdout.flush()
+            code = 0
         except (Exception, KeyboardInterrupt) as error:
             code = _explain(error, signals, messages)
     sys.exit(code)
@@ -58,7 +59,7 @@ def _explain(error: BaseException, signals: list[int], messages: Messages) -> in
 
 
 @contextmanager
-def _interruptible() -> Iterator[list[int]]:
+def _interruptible() -> Generator[list[int], None, None]:
     """Have SIGINT and SIGTERM unwind the main thread. Yields the list of signals received."""
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():

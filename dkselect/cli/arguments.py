@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any, NoReturn
 
 import dkselect
+from dkselect.core.options import CHOICES, INITS
 from dkselect.errors import OptionError
-from dkselect.options import CHOICES, INITS
 
 _EXIT_CODES = (
     "Exit codes: 0 done; 2 usage; 3 bad data (retrying won't help); 4 cluster or storage fault (retry); "
@@ -56,9 +56,9 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     _labels(predict)
     _choice(predict, "missing", "rows with NaN, infinity or nodata are labelled -1, or stop the run")
     gate = predict.add_argument_group("gates (exit 5, and publish no labels, above the limit)").add_argument
-    gate("--max-skipped-share", type=_limit, metavar="X", help="of rows that are invalid, 0 to 1")
-    gate("--max-share-shift", type=_limit, metavar="X", help="of rows, from the training's cluster shares")
-    gate("--max-distance-ratio", type=_limit, metavar="X", help="mean squared distance over the training's")
+    gate("--max-skipped-share", type=float, metavar="X", help="of rows that are invalid, 0 to 1")
+    gate("--max-share-shift", type=float, metavar="X", help="of rows, from the training's cluster shares")
+    gate("--max-distance-ratio", type=float, metavar="X", help="mean squared distance over the training's")
     _reading(predict, weights=False)
     _running(predict)
 
@@ -96,7 +96,7 @@ def _training(parser: _Parser) -> None:
 
     add = _running(parser).add_mutually_exclusive_group().add_argument
     add("--checkpoint", metavar="FOLDER", help="where to keep the state to resume from (default: beside RUN)")
-    add("--no-checkpoint", action="store_true", help="neither resume nor keep state")
+    add("--no-checkpoint", dest="checkpoint", action="store_false", help="neither resume nor keep state")
 
 
 def _stored(parser: _Parser) -> None:
@@ -175,12 +175,3 @@ def _names(text: str) -> list[str]:
 
 def _dimension(text: str) -> str | int:
     return int(text) if re.fullmatch(r"-?\d+", text) else text
-
-
-def _limit(text: str) -> float:
-    try:
-        if float(text) >= 0:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of at least 0")

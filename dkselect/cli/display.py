@@ -2,61 +2,66 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from dkselect import report
 from dkselect.cli.messages import Messages
-from dkselect.result import Result
-from dkselect.storage.records import plain
+from dkselect.jobs.outcome import Outcome
+from dkselect.results.loading import model_of
+from dkselect.results.model import Model
+from dkselect.results.selection import Selection
 
 
-def result(result: Result, messages: Messages, as_json: bool, facts: Mapping[str, Any]) -> None:
+def outcome(done: Outcome, messages: Messages, as_json: bool) -> None:
+    written = " and ".join(filter(None, [done.out, done.labels]))
+    if done.reused:
+        messages.tell(f"{done.out or done.labels} already holds the result of this job.")
     if as_json:
-        messages.notes(result.notes)
-        _print_json({**result.to_dict(), **facts})
+        _print_json(done.to_dict(), messages)
+    elif done.result is None:
+        messages.notes(done.notes)
+    elif done.out is None:
+        messages.notes(done.notes)
+        _drift(done.figures, messages)
+    else:
+        result(done.result, messages, as_json)
+    if done.result is None:
+        messages.tell(
+            f"{done.figures['n_rows']:,} rows of {done.figures['n_features']:,} features are in {written}."
+        )
+    elif written:
+        messages.tell(f"{'Results' if done.out else 'Labels'} are in {written}.")
+
+
+def result(result: Selection | Model, messages: Messages, as_json: bool) -> None:
+    if as_json:
+        _print_json(result.to_dict(), messages)
     elif not messages.quiet:
         from rich.console import Console
 
-        unseen = tuple(note for note in result.notes if note not in messages.shown)
-        Console().print(report.terminal(replace(result._view(), notes=unseen)))
-        if mapping := result._summary()["mapping"]:
-            ids = (
-                f"{kind} {', '.join(map(str, mapping[kind])) or 'none'}"
-                for kind in ("kept", "new", "retired")
-            )
+        Console().print(report.terminal(result._view(), said=messages.shown))
+        if mapping := model_of(result).mapping:
+            kinds = {"kept": mapping.kept, "new": mapping.new, "retired": mapping.retired}
+            ids = (f"{kind} {', '.join(map(str, ids)) or 'none'}" for kind, ids in kinds.items())
             print(f"Cluster ids: {'; '.join(ids)}.")
-    written = [facts[name] for name in ("out", "labels") if facts.get(name)]
-    if written:
-        messages.tell(f"Results are in {' and '.join(written)}.")
 
 
-def labelling(figures: Mapping[str, Any], messages: Messages, as_json: bool) -> None:
-    messages.notes(figures["notes"])
-    if as_json:
-        _print_json(figures)
-    elif not messages.quiet:
-        print(f"{figures['n_rows']:,} rows labelled, {figures['n_skipped']:,} skipped.")
-        print(f"{'cluster':>7} {'rows':>14} {'share':>7} {'in training':>12}")
-        columns = (figures[name] for name in ("cluster_ids", "sizes", "shares", "training_shares"))
-        for label, size, share, before in zip(*columns, strict=True):
-            print(f"{label:>7} {size:>14,} {number(share, '.1%'):>7} {number(before, '.1%'):>12}")
-        now, before = figures["mean_squared_distance"], figures["training_mean_squared_distance"]
-        print(f"Mean squared distance: {number(now, '.4g')}; in training: {number(before, '.4g')}.")
-    if figures["labels"]:
-        messages.tell(f"Labels are in {figures['labels']}.")
+def _drift(figures: Mapping[str, Any], messages: Messages) -> None:
+    if messages.quiet:
+        return
+    print(f"{figures['n_rows']:,} rows labelled, {figures['n_skipped']:,} skipped.")
+    print(f"{'cluster':>7} {'rows':>14} {'share':>7} {'in training':>12}")
+    columns = (figures[name] for name in ("cluster_ids", "sizes", "shares", "training_shares"))
+    for label, size, share, before in zip(*columns, strict=True):
+        print(f"{label:>7} {size:>14,} {_number(share, '.1%'):>7} {_number(before, '.1%'):>12}")
+    now, before = figures["mean_squared_distance"], figures["training_mean_squared_distance"]
+    print(f"Mean squared distance: {_number(now, '.4g')}; in training: {_number(before, '.4g')}.")
 
 
-def matrix(facts: Mapping[str, Any], messages: Messages, as_json: bool) -> None:
-    messages.notes(facts["notes"])
-    if as_json:
-        _print_json(facts)
-    messages.tell(f"{facts['n_rows']:,} rows of {facts['n_features']:,} features are in {facts['out']}.")
+def _print_json(values: Mapping[str, Any], messages: Messages) -> None:
+    messages.notes(values["notes"])
+    print(json.dumps(values, allow_nan=False))
 
 
-def _print_json(values: Mapping[str, Any]) -> None:
-    print(json.dumps(plain(values), allow_nan=False))
-
-
-def number(value: float | None, form: str) -> str:
+def _number(value: float | None, form: str) -> str:
     return "n/a" if value is None else format(value, form)

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from dkselect.core.text import printable
+
 
 class Messages:
     def __init__(self) -> None:
@@ -17,10 +19,7 @@ class Messages:
     def line(self, text: str) -> None:
         from dkselect.storage.location import redact, secrets_in  # Too heavy for --help.
 
-        text = redact(text, secrets_in(self.arguments))
-        # Names from the data must not be able to break the line or steer the terminal.
-        text = "".join(each if each.isprintable() else " " for each in text)
-        print(text, file=sys.stderr, flush=True)
+        print(printable(redact(text, secrets_in(self.arguments))), file=sys.stderr, flush=True)
 
     def error(self, text: str) -> None:
         self.line(f"dkselect: {text}")

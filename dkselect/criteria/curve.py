@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dkselect.criteria.evidence import Floats
+from dkselect.kernels.types import Floats
 
 PHAM_THRESHOLD = 0.85
 # Evenly spread data bends by a factor of up to 2.2 (a square, at K = 4), so an elbow must bend more.

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from dkselect.features.space import Space
+from dkselect.kernels.types import Floats
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the passes gathered. Coordinates are in the scaled space (unit vectors if `spherical`).
+    """What the passes gathered. Coordinates are in `space`.
 
     ks: the K asked for, increasing, perhaps with gaps.
     sse: along `ks`, exact on all rows.
@@ -33,7 +34,7 @@ class Evidence:
     n_rows: int
     sample: Floats
     sample_weights: Floats | None
-    spherical: bool
+    space: Space
     seed: int
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.criteria.evidence import Floats
-from dkselect.search import climb
+from dkselect.features.space import Space
+from dkselect.kernels.types import Floats
+from dkselect.kmeans.search import climb
 
 _GAP_REFERENCES = 10
 _GAP_ROWS, _GAP_ROWS_PER_CLUSTER = 2000, 20
@@ -18,7 +19,7 @@ def silhouette(distances: Floats, weights: Floats | None) -> float:
 
 
 def gap(
-    rows: Floats, weights: Floats | None, ks: NDArray[np.int64], spherical: bool, rng: np.random.Generator
+    rows: Floats, weights: Floats | None, ks: NDArray[np.int64], space: Space, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The gap statistic of Tibshirani, Walther and Hastie (2001) along `ks`, and its standard error.
 
@@ -33,9 +34,8 @@ def gap(
         return gaps, errors
 
     def log_sse(points: Floats) -> Floats:
-        if spherical:
-            points = points / np.linalg.norm(points, axis=1, keepdims=True)
-        sse = np.array([fit.sse for fit in climb(points, weights, possible, rng, spherical).values()])
+        points = space.as_centers(points)
+        sse = np.array([fit.sse for fit in climb(points, weights, possible, rng, space).values()])
         return np.log(np.where(sse > 0, sse, np.nan))
 
     mean = rows.mean(axis=0)

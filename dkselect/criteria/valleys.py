@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkselect.criteria.evidence import Floats
-from dkselect.kernels import Points, Solution
-from dkselect.kernels.criteria import MARGIN, STEPS, Halves, profiles, spanning_tree
+from dkselect.kernels.local import Points, Solution
+from dkselect.kernels.types import Floats
+from dkselect.kernels.valleys import MARGIN, STEPS, SplitSample, profiles, spanning_tree
 
 # In standard errors. Evenly spread rows, the worst case, are significant about 1 time in 500.
 FAINT, SIGNIFICANT, CERTAIN = 1.5, 3.5, 5.0
@@ -26,7 +26,7 @@ _STARTS, _WIDTHS = np.array(
 
 
 @dataclass(frozen=True)
-class Survey:
+class ValleyTest:
     """The valleys of one model, along a tree that joins neighbouring centres.
 
     Minor clusters, with under a tenth of an even share of the rows, never link two major ones.
@@ -66,7 +66,7 @@ class Survey:
         return 1 + int(np.count_nonzero(self.scores >= score)) + self.islands
 
 
-def survey(sample: Halves, fit: Solution) -> Survey:
+def valley_test(sample: SplitSample, fit: Solution) -> ValleyTest:
     k, labels = len(fit.centers), fit.labels
     sizes = np.bincount(labels, sample.weights, k)
     # No valley beside fewer than four rows is significant.
@@ -79,7 +79,7 @@ def survey(sample: Halves, fit: Solution) -> Survey:
     scores, levels = valleys(counts)
     inner = major[edges[:, 1]]
     islands = int(np.sum(scores[~inner] >= CERTAIN))
-    return Survey(k, sizes.sum(), counts[inner], scores[inner], levels[inner], islands)
+    return ValleyTest(k, sizes.sum(), counts[inner], scores[inner], levels[inner], islands)
 
 
 def bisected(points: Points, centers: Floats) -> tuple[Floats, float]:
@@ -92,14 +92,16 @@ def bisected(points: Points, centers: Floats) -> tuple[Floats, float]:
     return np.vstack([halves[0], halves[1, gains > 0]]), gains.max() / fit.sse if fit.sse else 0.0
 
 
-def doublings(sample: Halves, points: Points, centers: Floats, most: int) -> Iterator[Survey]:
-    """Surveys of two quick fits to the sample: from `centers`, and from twice as many, up to `most`."""
+def doublings(sample: SplitSample, points: Points, centers: Floats, most: int) -> Iterator[ValleyTest]:
+    """Valley tests of two quick fits to the sample: from `centers`, and from twice as many, up to `most`."""
     most = min(most, int(sample.weights.sum() / _LEAST_ROWS))
     if len(centers) <= most:
         fit = points.lloyd(centers, _QUICK_TOL, _QUICK_STEPS)
-        yield survey(sample, fit)
+        yield valley_test(sample, fit)
         if 2 * len(centers) <= most:
-            yield survey(sample, points.lloyd(bisected(points, fit.centers)[0], _QUICK_TOL, _QUICK_STEPS))
+            yield valley_test(
+                sample, points.lloyd(bisected(points, fit.centers)[0], _QUICK_TOL, _QUICK_STEPS)
+            )
 
 
 def valleys(counts: Floats) -> tuple[Floats, Floats]:

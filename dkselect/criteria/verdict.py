@@ -4,9 +4,10 @@ import numpy as np
 
 from dkselect.criteria import auto, curve, sampled, valleys
 from dkselect.criteria.auto import Choice
-from dkselect.criteria.evidence import Evidence, Floats, Verdict
-from dkselect.criteria.halves import prepare
-from dkselect.kernels import Points
+from dkselect.criteria.evidence import Evidence, Verdict
+from dkselect.criteria.split import prepare
+from dkselect.kernels.local import Points
+from dkselect.kernels.types import Floats
 
 _LOWEST_WINS = ("pham", "davies_bouldin", "bic")
 # Past a range that ends above this K, a second look would cost a good part of the sweep itself.
@@ -24,7 +25,7 @@ def judge(evidence: Evidence, criterion: str) -> Verdict:
     scores = {**_exact_scores(evidence), "silhouette": silhouettes}
     rankings = {name: _ranking(evidence, name, values) for name, values in scores.items()}
     if criterion == "gap":
-        scores["gap"], errors = sampled.gap(rows, weights, ks, evidence.spherical, rng)
+        scores["gap"], errors = sampled.gap(rows, weights, ks, evidence.space, rng)
         rankings["gap"] = list(filter(None, [sampled.gap_pick(ks, scores["gap"], errors)]))
     pham_ks = tuple(sorted(rankings["pham"]))
     rankings = {"auto": list(by_valleys.candidates), **rankings}
@@ -70,12 +71,12 @@ def _study_sample(
     sample, unrounded = prepare(rows, weights, rng)
     points = Points(sample.rows[:, : rows.shape[1]], sample.weights, most)
     given = Points(rows, weights, top) if unrounded else None
-    silhouettes, surveys = [], []
+    silhouettes, tests = [], []
     for centers in evidence.centers:
         fit = points.lloyd(centers, tol=0.0, max_steps=0)
         distances = given.lloyd(centers, tol=0.0, max_steps=0).distances if given else fit.distances
         silhouettes.append(sampled.silhouette(distances, weights) if len(centers) > 1 else np.nan)
-        surveys.append(valleys.survey(sample, fit))
+        tests.append(valleys.valley_test(sample, fit))
 
     ks, sse = _known_curve(evidence)
     sharpness = dict(zip(ks.tolist(), curve.sharpness(ks, sse), strict=True))
@@ -83,7 +84,7 @@ def _study_sample(
     doubled, saving = valleys.bisected(points, evidence.centers[-1])
     sharpness[top] = curve.sharpness([*ks, top + 1], [*sse, sse[-1] * (1 - saving)])[-2]
     beyond = valleys.doublings(sample, points, doubled, most)
-    return np.array(silhouettes), auto.choose(surveys, sharpness, beyond)
+    return np.array(silhouettes), auto.choose(tests, sharpness, beyond)
 
 
 def _ranking(evidence: Evidence, name: str, scores: Floats) -> list[int]:

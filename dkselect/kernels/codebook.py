@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.nearest import EXTRA, Book, frame, new_panels, new_scratch, pack, visit
-from dkselect.kernels.tiles import EVERY_ROW, Floats, Ints, aligned, as_rows, padded
+from dkselect.kernels.tiles import EVERY_ROW, aligned, as_rows, padded
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import PANEL, SPAN
 
 

@@ -18,10 +18,12 @@ from dkselect.kernels.nearest import (
     pack,
     visit,
 )
-from dkselect.kernels.tiles import Floats, Ints, Rows, aligned, as_rows, padded
+from dkselect.kernels.tiles import Rows, aligned, as_rows, padded
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import PANEL, SPAN, load, splat, store, total
 
-# A run is given up if this many more steps like its last would not take it under the bar.
+# A run is given up if this many more steps like its last would not take it under the bar. Gains shrink from
+# step to step, so a run that falls short by that much seldom gets there.
 _PATIENCE = 30
 
 
@@ -43,7 +45,7 @@ class Solution(NamedTuple):
         return self.ranks[0]
 
 
-class _Watch(NamedTuple):
+class _Bounds(NamedTuple):
     """Per row, the margin by which its centre leads; the rows to look at again, and what was found."""
 
     margins: Floats
@@ -68,7 +70,7 @@ class Points:
         self._centers, self._totals = aligned(most, width), aligned(most, width + EXTRA)
         self._slots, self._panels = np.arange(most, dtype=np.int32), new_panels(most, self.n_features)
         self._scratch, self._spare = new_scratch(most, width), self._ranking()
-        self._watch = _Watch(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
+        self._bounds = _Bounds(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
 
     def lloyd(self, centers: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
         """Step from `centers` until a step gains less than `tol` of the SSE. An empty cluster stays put.
@@ -81,7 +83,7 @@ class Points:
         bounds, panels = np.array([0, k], np.int32), self._panels[: -(-k // PANEL)]
         book = Book(self._hold(centers), bounds, self._slots, panels, *self._frame)
         totals, (ranks, distances) = self._totals[:k], self._spare
-        state = (self._rows, self._padded, book, self._scratch, self._watch, totals, ranks, distances)
+        state = (self._rows, self._padded, book, self._scratch, self._bounds, totals, ranks, distances)
         sse = _descend(*state, self.spherical, tol, max_steps, bar)
         # Most trials fail, and then need no arrays of their own.
         if sse <= bar:
@@ -102,6 +104,10 @@ class Points:
         centers = self._hold(solution.centers)
         _bisect(self._padded, self.weights, solution.labels, centers, solution.sizes, halves, gains, rounds)
         return halves[: 2 * k, : self.n_features].reshape(2, k, -1) + solution.centers, gains
+
+    def like(self, rows: Floats, weights: Floats, most: int) -> "Points":
+        """Other rows of the same space."""
+        return Points(rows, weights, most, self.spherical)
 
     def _hold(self, centers: Floats) -> Floats:
         held = self._centers[: len(centers)]
@@ -150,7 +156,7 @@ def _descend(
     values: Floats,
     book: Book,
     scratch: Scratch,
-    watch: _Watch,
+    bounds: _Bounds,
     totals: Floats,
     ranks: Ints,
     distances: Floats,
@@ -164,7 +170,7 @@ def _descend(
     In between, a row is looked at only when its two nearest centres have drifted by more than the margin
     between them. A third centre can slip by unseen; if the last pass shows that this mattered, it goes on.
     """
-    centers, width, margins, drifts = book.centers, values.shape[1], watch.margins, watch.drifts
+    centers, width, margins, drifts = book.centers, values.shape[1], bounds.margins, bounds.drifts
     steps = 0
     i: Any
     while True:
@@ -172,8 +178,8 @@ def _descend(
             for j in range(0, width + EXTRA, SPAN):
                 store(totals, c, j, splat(0.0))
         pack(book)
-        visit(rows, watch.chosen[:0], book, scratch, totals, ranks, distances)
-        sse = weight = promise = 0.0
+        visit(rows, bounds.chosen[:0], book, scratch, totals, ranks, distances)
+        sse = weight = next_gain = 0.0
         for c in range(len(centers)):
             sse += total(load(totals, c, width))
             size = totals[c, width + SPAN]
@@ -184,8 +190,8 @@ def _descend(
                 offsets = load(totals, c, j)
                 squares, outward = squares + offsets * offsets, outward + offsets * load(centers, c, j)
             if size > 0:
-                promise += (total(squares) - (total(outward) ** 2 if spherical else 0.0)) / size
-        if steps >= max_steps or not promise > (tol * sse if steps else 0.0):
+                next_gain += (total(squares) - (total(outward) ** 2 if spherical else 0.0)) / size
+        if steps >= max_steps or not next_gain > (tol * sse if steps else 0.0):
             return sse
 
         for i in range(len(values)):
@@ -202,21 +208,21 @@ def _descend(
             n_chosen = 0
             for i in range(len(values)):
                 margins[i] -= drifts[np.uint32(ranks[0, i])] + drifts[np.uint32(ranks[1, i])]
-                watch.chosen[np.uint64(n_chosen)] = i
+                bounds.chosen[np.uint64(n_chosen)] = i
                 n_chosen += margins[i] < 0
             if n_chosen == 0:
                 break
             pack(book)
-            visit(rows, watch.chosen[:n_chosen], book, scratch, totals[:0], watch.ranks, watch.distances)
+            visit(rows, bounds.chosen[:n_chosen], book, scratch, totals[:0], bounds.ranks, bounds.distances)
             for n in range(n_chosen):
-                i = np.int64(watch.chosen[n])
-                if watch.ranks[0, n] != ranks[0, i]:
+                i = np.int64(bounds.chosen[n])
+                if bounds.ranks[0, n] != ranks[0, i]:
                     was = distance(values, i, centers, np.int64(ranks[0, i]))
-                    moved += rows.weights[i] * (was - watch.distances[0, n])
+                    moved += rows.weights[i] * (was - bounds.distances[0, n])
                     add(totals, values, i, centers, ranks[0, i], -rows.weights[i])
-                    add(totals, values, i, centers, watch.ranks[0, n], rows.weights[i])
-                ranks[0, i], ranks[1, i] = watch.ranks[0, n], watch.ranks[1, n]
-                margins[i] = math.sqrt(watch.distances[1, n]) - math.sqrt(watch.distances[0, n])
+                    add(totals, values, i, centers, bounds.ranks[0, n], rows.weights[i])
+                ranks[0, i], ranks[1, i] = bounds.ranks[0, n], bounds.ranks[1, n]
+                margins[i] = math.sqrt(bounds.distances[1, n]) - math.sqrt(bounds.distances[0, n])
         if sse > bar:
             return math.inf
 

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.tiles import Floats, Ints, Rows, Stage, aligned, fill, new_stage
+from dkselect.kernels.tiles import Rows, Stage, aligned, fill, new_stage
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import (
     LANES,
     PANEL,

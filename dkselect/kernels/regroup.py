@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.nearest import distance
-from dkselect.kernels.tiles import Floats, Ints, aligned, padded
+from dkselect.kernels.tiles import aligned, padded
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, load, store
 
+# A guard against cycles that rounding could cause: a start settles in a few sweeps.
 _MOST_SWEEPS = 20
 
 

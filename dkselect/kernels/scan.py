@@ -7,18 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel
-from dkselect.kernels.tiles import (
-    EVERY_ROW,
-    Floats,
-    Ints,
-    Rows,
-    Stage,
-    aligned,
-    as_rows,
-    fill,
-    new_stage,
-    padded,
-)
+from dkselect.kernels.tiles import EVERY_ROW, Rows, Stage, aligned, as_rows, fill, new_stage, padded
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, where
 
 _ORIGIN, _SUM, _SQUARES, _LOW, _HIGH = range(5)

@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import routine
+from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, TILE, load, prefetch, splat, store, total, where, widen
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int32]
 
 _CACHE_LINE = 64
 NO_WEIGHTS = np.empty(0)

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_AVX512 = "+avx512f" in _FEATURES.split(",")
+from dkselect.kernels.jit import CPU_FEATURES
+
+_AVX512 = "+avx512f" in CPU_FEATURES
 
 SPAN = 8
 LANES = 16 if _AVX512 else 8

@@ -1,7 +1,7 @@
 """One BLAS thread per task: Dask already fills the cores, and BLAS's last bits vary with its thread count."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from threading import Lock
@@ -20,7 +20,7 @@ def _libraries(n_modules: int) -> ThreadpoolController:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Generator[None, None, None]:
     """The limit is the whole process's, so the first thread in sets it and the last one out lifts it."""
     global _holders
     with _lock:

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dkselect.core.blocks import Block, Parts
 from dkselect.errors import DataError
 from dkselect.passes.runner import Runner
-from dkselect.sources.base import Block, Parts, Source
+from dkselect.sources.base import Source
 
 T = TypeVar("T")
 

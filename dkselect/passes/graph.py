@@ -5,18 +5,17 @@ tasks can follow the cluster without changing a bit of the sum.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from threading import Event
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
+from dkselect.core.blocks import Parts
 from dkselect.passes.blas import one_blas_thread
-from dkselect.sources.base import Parts
-from dkselect.storage import retrying
+from dkselect.passes.halting import Halt
+from dkselect.storage.retry import retrying
 
 T = TypeVar("T")
 Graph = dict[Any, Any]
@@ -65,18 +64,22 @@ def fold(values: Iterable[Any]) -> Any:
 
 
 def do_span(
-    read: Callable[..., Any], indices: range, inputs: Sequence[Sequence[Any]] | None, halt: Event | None
+    read: Callable[..., Any], indices: range, inputs: Sequence[Sequence[Any]] | None, halt: Halt
 ) -> Any:
     def do(index: int) -> Any:
-        if halt is not None and halt.is_set():
-            raise CancelledError
+        halt.check()
         return retrying(read, index, *(inputs[index - indices.start] if inputs else ()))
 
-    with one_blas_thread():
+    with halt.running(), one_blas_thread():
         return fold(map(do, indices))
 
 
-def map_spans(stage: str, parts: Parts[Any], span: int, halt: Event | None) -> tuple[Graph, list[Key]]:
+def is_ours(node: object) -> bool:
+    """Whether `node` is a task of a pass. The others are data, or tasks of the user's collection."""
+    return isinstance(node, Task) and node.func in (do_span, fold)
+
+
+def map_spans(stage: str, parts: Parts[Any], span: int, halt: Halt) -> tuple[Graph, list[Key]]:
     """A graph with a task for each `span` of parts, and those tasks' keys.
 
     Keys are unique, so no two runs on a cluster share a task, and no pass is given a stale result.

@@ -3,23 +3,23 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dask
 
-from dkselect.options import Options
+from dkselect.core.blocks import Parts
+from dkselect.core.options import Options
+from dkselect.core.progress import Event, listening
 from dkselect.passes.blas import one_blas_thread
 from dkselect.passes.graph import Kept, add_tree, do_span, map_spans, span_for
 from dkselect.passes.memory import BASELINE, machine_limit, parse_limit
 from dkselect.passes.threads import Threads
-from dkselect.progress import Event, listening
-from dkselect.sources.base import Context, Parts
+from dkselect.sources.base import Context
 
 if TYPE_CHECKING:
-    from dkselect.passes.cluster import Cluster
+    from dkselect.passes.cluster.executor import Cluster
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Runner:
         """The sum of every part's result. A task needs `task_bytes` of memory."""
         if parts.count == 1 and not parts.graph and not self.remote:
             tick = self._ticker(stage, 1)
-            result = do_span(parts.read, range(1), None, None)
+            result = do_span(parts.read, range(1), None, self.workers.halt)
             tick()
             return result
         graph, keys = map_spans(stage, parts, span_for(parts, self.workers.n_threads), self.workers.halt)
@@ -66,14 +66,14 @@ class Runner:
 
     def collect(self, stage: str, parts: Parts[T], task_bytes: int = 0) -> list[T]:
         """Every part's result, in order."""
-        return self.reduce(stage, _listed(parts), task_bytes)
+        return self.reduce(stage, parts.then(_in_list), task_bytes)
 
     def keep(self, stage: str, parts: Parts[T], task_bytes: int = 0) -> Parts[T]:
         """Do the parts now, and leave the results with the workers until the run ends."""
         if parts.count == 1 and not self.remote:
             return Parts(1, self.collect(stage, parts).__getitem__)
         span = span_for(parts, self.workers.n_threads)
-        graph, keys = map_spans(stage, _listed(parts), span, self.workers.halt)
+        graph, keys = map_spans(stage, parts.then(_in_list), span, self.workers.halt)
         held = self.workers.hold(graph, keys, self._ticker(stage, len(keys)), task_bytes)
         inputs = [(keys[index // span],) for index in range(parts.count)]
         return Kept(parts.count, partial(_pick, span), held, inputs, span)
@@ -92,7 +92,7 @@ class Runner:
         client = self._options.client or _current_client()
         if client is None:
             return Threads(room)
-        from dkselect.passes.cluster import Cluster
+        from dkselect.passes.cluster.executor import Cluster
 
         return Cluster(client, self._limit)
 
@@ -112,12 +112,8 @@ def _current_client() -> Any:
     return None
 
 
-def _listed(parts: Parts[Any]) -> Parts[list[Any]]:
-    return replace(parts, read=partial(_in_list, parts.read))
-
-
-def _in_list(read: Callable[..., T], *arguments: Any) -> list[T]:
-    return [read(*arguments)]
+def _in_list(result: T) -> list[T]:
+    return [result]
 
 
 def _pick(span: int, index: int, results: list[T]) -> T:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 from typing import Any
 
 import dask.threaded
@@ -12,7 +11,8 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.typing import Key
 
-from dkselect.passes.graph import Graph
+from dkselect.passes.graph import Graph, is_ours
+from dkselect.passes.halting import Halt
 
 
 class Threads:
@@ -23,7 +23,7 @@ class Threads:
     def __init__(self, room: int) -> None:
         self.room = room
         self._get = get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
-        self.halt = Event() if self._get is dask.threaded.get else None
+        self.halt = Halt()
         self.n_threads: int = dask.config.get("num_workers", None) or CPU_COUNT
 
     def compute(self, *collections: Any) -> tuple[Any, ...]:
@@ -40,10 +40,14 @@ class Threads:
         """The values of `keys`. `tick` is called as each task of `watched` ends."""
         counted = set(watched)
         # Where a source brings a graph of its own, Dask's order is what keeps memory low.
-        order = _start_in_order if all(str(key).count("dkselect-") for key in graph) else None
+        order = (
+            _start_in_order
+            if all(isinstance(node, DataNode) or is_ours(node) for node in graph.values())
+            else None
+        )
         watcher = (None, order, None, lambda key, *_: tick() if key in counted else None, None)
         callbacks = [*Callback.active, watcher]
-        if self.halt is None:
+        if self._get is not dask.threaded.get:
             return self._get(graph, list(keys), callbacks=callbacks)
         # Leaving the pool waits for its tasks, so none is still writing once an error reaches the caller.
         with ThreadPoolExecutor(max(1, min(self.n_threads, self.room // max(1, task_bytes)))) as pool:

@@ -1,13 +1,14 @@
 """A result as people see it: a page, a picture, or text in a terminal.
 
-Every sweep imports this package, so each renderer's library is imported only when it is called.
+Every result imports this package, so each renderer's library is imported only when it is called.
 """
 
+from collections.abc import Container
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from dkselect.report.portrait import Portrait, portray
-from dkselect.report.view import Sweep, View
+from dkselect.report.view import Sweep as Sweep
+from dkselect.report.view import View
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from rich.console import RenderableType
-
-__all__ = ["Portrait", "Sweep", "View", "curves", "fragment", "html", "png", "portray", "terminal"]
 
 
 def html(view: View) -> str:
@@ -47,8 +46,8 @@ def png(view: View) -> bytes:
     return buffer.getvalue()
 
 
-def terminal(view: View) -> "RenderableType":
-    """The verdict, the table of K and the clusters, for `rich.console.Console.print`."""
+def terminal(view: View, said: Container[str] = ()) -> "RenderableType":
+    """The verdict, the table of K and the clusters, for rich to print, less the notes already `said`."""
     from dkselect.report.console import summary
 
-    return summary(view)
+    return summary(view, said)

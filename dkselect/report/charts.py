@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dkselect.criteria import PHAM_THRESHOLD
+from dkselect.criteria.curve import PHAM_THRESHOLD
+from dkselect.kernels.types import Floats
 from dkselect.report import words
 from dkselect.report.view import Sweep
-from dkselect.stats import Floats
 
 INK, MUTED, RULE, ACCENT = "#1c2430", "#66707f", "#e6e9ee", "#2563c9"
 

@@ -1,12 +1,15 @@
 """The report as text for a terminal or a log. Every cell is a `Text`, which rich never reads as markup."""
 
+from collections.abc import Container
+
 import numpy as np
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from dkselect.criteria import PHAM_THRESHOLD
+from dkselect.core.text import printable
+from dkselect.criteria.curve import PHAM_THRESHOLD
 from dkselect.report import words
 from dkselect.report.profiles import profiles, remainder
 from dkselect.report.view import Sweep, View
@@ -15,10 +18,10 @@ _MOST_KS, _MOST_CLUSTERS = 40, 20
 _STATUS_STYLES = {"clear": "green", "ambiguous": "yellow", "range_too_small": "red"}
 
 
-def summary(view: View) -> RenderableType:
+def summary(view: View, said: Container[str]) -> RenderableType:
     """The verdict comes last, where the eye rests once the output has scrolled by."""
     parts: list[RenderableType] = [Text(", ".join(words.facts(view)))]
-    parts += [Text(note, style="dim") for note in words.notes(view)]
+    parts += [Text(note, style="dim") for note in words.notes(view) if note not in said]
     if view.sweep:
         parts += [Text(), _curve(view, view.sweep)]
     if view.k > 1:
@@ -32,7 +35,7 @@ def _verdict(view: View) -> Text:
     if view.sweep:
         verdict = view.sweep.verdict
         text.append(f" ({words.status(view)})", _STATUS_STYLES.get(verdict.status))
-        text.append(f". {words.printable(verdict.reason)}")
+        text.append(f". {printable(verdict.reason)}")
         if len(verdict.candidates) > 1:
             text.append(f"\nCandidates, best first: {', '.join(map(str, verdict.candidates))}.")
     return text

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dkselect.core.text import printable
+from dkselect.kernels.types import Floats
 from dkselect.report import charts, scatter, words
 from dkselect.report.profiles import profiles, remainder
 from dkselect.report.view import View
-from dkselect.stats import Floats
 
 # These bound the page's size, whatever K and the number of features.
 _MOST_CLUSTERS, _MOST_FEATURES, _MOST_VALUES, _MOST_KS = 256, 64, 3072, 256
@@ -21,7 +22,7 @@ def render(template: str, view: View) -> str:
     parts: dict[str, Any] = {"profiles": profiles(view, _MOST_CLUSTERS, most_features), "colours": colours}
     if view.sweep:
         parts["curves"] = charts.curves(view.sweep)
-        parts["portrait"] = scatter.scatter(view, view.sweep.portrait, colours)
+        parts["projection"] = scatter.scatter(view, view.sweep.projection, colours)
         parts["listed"] = range(0, len(view.sweep.ks), -(-len(view.sweep.ks) // _MOST_KS))
     return _environment().get_template(template).render(view=view, **parts)
 
@@ -36,7 +37,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        charts=charts, scatter=scatter, words=words, remainder=remainder, line=_line, spark=_spark, zip=zip
+        printable=printable,
+        charts=charts,
+        scatter=scatter,
+        words=words,
+        remainder=remainder,
+        line=_line,
+        spark=_spark,
+        zip=zip,
     )
     return environment
 

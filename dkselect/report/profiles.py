@@ -7,7 +7,6 @@ import numpy as np
 
 from dkselect.report import words
 from dkselect.report.view import View
-from dkselect.stats import Floats
 
 _TRAITS = 3
 # In standard deviations. A smaller difference from the average sets nothing apart.
@@ -55,7 +54,7 @@ class Profiles:
 def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles:
     shares = view.shares
     by_size = np.argsort(-shares, kind="stable")
-    mean, std, n_strays = _baseline(view)
+    mean, std, n_strays = view.baseline
     shifts = np.divide(view.centers - mean, std, out=np.zeros_like(view.centers), where=std > 0)
     resolution = std / 50
 
@@ -102,29 +101,3 @@ def remainder(view: View, n_shown: int) -> str:
     span = " to ".join(dict.fromkeys(words.size(end) for end in rest[[0, -1]]))
     share = words.percent(rest.sum() / view.sizes.sum())
     return f"{more} of size {span}, {share} in all."
-
-
-def _baseline(view: View) -> tuple[Floats, Floats, int]:
-    """The mean and deviation (d,) to compare centres with, and how many clusters they leave out.
-
-    They are those of all rows, unless 1% of the rows hold 90% of the variance: beside those, all other
-    clusters would look alike.
-    """
-    factor, shares = view.space.factor, view.shares
-    # Unit centres lie outside the rows' means, so they are compared with their own average.
-    mean = shares @ view.centers if view.space.spherical else view.mean
-    distances = (((view.centers - mean) * factor) ** 2).sum(axis=1)
-    farthest = np.argsort(-distances)
-    strays = farthest[np.cumsum(shares[farthest]) <= 0.01]
-    strays = strays[distances[strays] > 25 * distances[farthest[len(strays)]]]
-    if not len(strays) or not view.n_rows:
-        return mean, view.std, 0
-
-    rest = np.delete(np.arange(view.k), strays)
-    weights = shares[rest] / shares[rest].sum()
-    rest_mean = weights @ view.centers[rest]
-    within = view.cluster_sse[rest].sum() / view.sizes[rest].sum() / view.n_features / factor**2
-    variance = weights @ (view.centers[rest] - rest_mean) ** 2 + within
-    if variance @ factor**2 < 0.1 * (view.std**2 @ factor**2):
-        return rest_mean, np.minimum(np.sqrt(variance), view.std), len(strays)
-    return mean, view.std, 0

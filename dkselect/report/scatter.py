@@ -1,4 +1,4 @@
-"""A `Portrait` laid out for SVG: a dot for each cell of the grid, coloured by its main cluster."""
+"""A `Projection` laid out for SVG: a dot for each cell of the grid, coloured by its main cluster."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.report import charts, words
-from dkselect.report.portrait import COLUMNS, LINES, Portrait
-from dkselect.report.view import View
+from dkselect.report.view import COLUMNS, LINES, Projection, View
 
 # Each is dark enough to carry a white label.
 PALETTE = (
@@ -53,8 +52,8 @@ def colours(view: View) -> list[str]:
     """One per centre. Once the palette is used up, each takes the colour whose nearest use is farthest."""
     choice = np.arange(view.k) % len(PALETTE)
     if view.sweep:
-        portrait = view.sweep.portrait
-        places = portrait.centers / (portrait.frame[1] - portrait.frame[0])
+        projection = view.sweep.projection
+        places = projection.centers / (projection.frame[1] - projection.frame[0])
         nearest = np.full((len(PALETTE), view.k), np.inf)
         for i, place in enumerate(places):
             choice[i] = nearest[:, i].argmax()
@@ -62,9 +61,9 @@ def colours(view: View) -> list[str]:
     return [PALETTE[i] for i in choice]
 
 
-def scatter(view: View, portrait: Portrait, colours: list[str]) -> Scatter:
-    x, y = (charts.linear_axis(low, high, 7) for low, high in portrait.frame.T)
-    places = np.column_stack([x.place(portrait.centers[:, 0]), 1 - y.place(portrait.centers[:, 1])])
+def scatter(view: View, projection: Projection, colours: list[str]) -> Scatter:
+    x, y = (charts.linear_axis(low, high, 7) for low, high in projection.frame.T)
+    places = np.column_stack([x.place(projection.centers[:, 0]), 1 - y.place(projection.centers[:, 1])])
     bars = view.n_features == 1
     if bars:
         y, places[:, 1] = charts.Axis(0, 1, {}), 0.04
@@ -74,26 +73,26 @@ def scatter(view: View, portrait: Portrait, colours: list[str]) -> Scatter:
     else:
         # A mixture of features has no units worth reading.
         x, y = charts.Axis(0, 1, {}), charts.Axis(0, 1, {})
-        titles = [f"{share:.0%} of the variance" for share in portrait.explained]
+        titles = [f"{share:.0%} of the variance" for share in projection.explained]
 
     outside = np.abs(places - 0.5).max(axis=1) > 0.5
     held = np.clip(places * (WIDTH, HEIGHT), 10, (WIDTH - 10, HEIGHT - 10))
     # The largest clusters come first among the centres, so their labels are drawn last, on top.
     labelled = range(view.k)[::-1] if view.k <= _MOST_LABELS else ()
     labels = [Label(view.cluster_ids[i], colours[i], held[i, 0], held[i, 1], outside[i]) for i in labelled]
-    return Scatter(x, y, titles, _strokes(portrait, np.array(colours), bars), labels, bars)
+    return Scatter(x, y, titles, _strokes(projection, np.array(colours), bars), labels, bars)
 
 
-def _strokes(portrait: Portrait, colours: NDArray[np.str_], bars: bool) -> list[Stroke]:
+def _strokes(projection: Projection, colours: NDArray[np.str_], bars: bool) -> list[Stroke]:
     """Dots of one colour and width share a path, which keeps the page small."""
-    if not len(portrait.counts):
+    if not len(projection.counts):
         return []
-    by_count = np.argsort(-portrait.counts, kind="stable")
+    by_count = np.argsort(-projection.counts, kind="stable")
     cells, first, cell_of = np.unique(
-        portrait.cells[by_count, :2], axis=0, return_index=True, return_inverse=True
+        projection.cells[by_count, :2], axis=0, return_index=True, return_inverse=True
     )
-    totals = np.bincount(cell_of.ravel(), portrait.counts[by_count])
-    owners = colours[portrait.cells[by_count[first], 2]]
+    totals = np.bincount(cell_of.ravel(), projection.counts[by_count])
+    owners = colours[projection.cells[by_count[first], 2]]
 
     if bars:
         widths = np.full(len(cells), CELL - 1.0)
@@ -101,7 +100,7 @@ def _strokes(portrait: Portrait, colours: NDArray[np.str_], bars: bool) -> list[
         moves = [f"M{c * CELL + 2} {HEIGHT}v-{h:.0f}" for c, h in zip(cells[:, 0], heights, strict=True)]
     else:
         # A small sample is a plain scatter plot, whose lone dots must be easy to see.
-        choices = np.array(_DOT_WIDTHS[2:] if portrait.rows[0] < 1500 else _DOT_WIDTHS)
+        choices = np.array(_DOT_WIDTHS[2:] if projection.rows[0] < 1500 else _DOT_WIDTHS)
         density = np.log(totals / totals.min())
         top = max(np.quantile(density, 0.97), np.log(4))
         widths = choices[np.minimum(density / top * len(choices), len(choices) - 1).astype(int)]

@@ -1,17 +1,40 @@
-"""All that a report shows."""
+"""All that a report shows. `results` works it out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.report.portrait import Portrait
-from dkselect.stats import Floats, Space
+from dkselect.core.training import Training
+from dkselect.criteria.evidence import Verdict
+from dkselect.features.space import Space
+from dkselect.kernels.types import Floats
 
-if TYPE_CHECKING:
-    from dkselect.criteria import Verdict
+COLUMNS, LINES = 112, 72
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A sample, binned. Every field is a plain array, so the record can be stored field by field.
+
+    With one or two features the axes are the features, in the data's units; one feature fills line 0 only.
+    With more, they are two directions of the scaled space that keep the clusters apart.
+
+    cells: (n, 3) the column, line and cluster (an index into the centres) of each count.
+    counts: (n,) sampled rows, or their weight.
+    centers: (k, 2) on the axes.
+    frame: (2, 2) the lower and the upper corner of the grid.
+    rows: (2,) sampled rows inside and outside the frame.
+    explained: (2,) the share of the variance within the frame that lies along each axis.
+    """
+
+    cells: NDArray[np.int32]
+    counts: Floats
+    centers: Floats
+    frame: Floats
+    rows: NDArray[np.int64]
+    explained: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,35 +43,38 @@ class Sweep:
 
     ks: NDArray[np.int64]
     sse: Floats
-    verdict: "Verdict"
-    portrait: Portrait
+    verdict: Verdict
+    projection: Projection
+
+
+class Baseline(NamedTuple):
+    """The (n_features,) mean and deviation to compare centres with, less `n_strays` small, far clusters."""
+
+    mean: Floats
+    std: Floats
+    n_strays: int
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """One model and how its run went, under the names that `Model` and `Training` use.
+    """One model, and how its run went.
 
-    sizes: (k,) integers if they count rows, floats if they sum weights.
-    n_rows: 0 for a model made of bare centres, whose sizes are all 0.
+    sizes: (k,) integers if they count rows, floats if they sum weights; all 0 for a model of bare centres.
     sweep: None for a model fitted alone.
     """
 
     centers: Floats
-    sizes: NDArray[np.int64] | Floats
-    cluster_sse: Floats
     cluster_ids: NDArray[np.int32]
+    sizes: NDArray[np.int64] | Floats
+    shares: Floats
+    sse: float
     n_iter: int
     converged: bool
     space: Space
     feature_names: tuple[str, ...] | None
-    n_rows: int
-    n_skipped: int
-    passes: int
-    mean: Floats
-    std: Floats
-    notes: tuple[str, ...] = ()
-    settings: Mapping[str, object] = field(default_factory=dict)
-    sweep: Sweep | None = None
+    training: Training
+    baseline: Baseline
+    sweep: Sweep | None
 
     @property
     def k(self) -> int:
@@ -59,5 +85,5 @@ class View:
         return self.centers.shape[1]
 
     @property
-    def shares(self) -> Floats:
-        return self.sizes / self.sizes.sum() if self.n_rows else np.full(self.k, 1 / self.k)
+    def n_rows(self) -> int:
+        return self.training.n_rows

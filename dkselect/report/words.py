@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dkselect.core.text import printable
 from dkselect.report.view import View
 
 CRITERIA = {
@@ -18,11 +19,6 @@ CRITERIA = {
     "gap": "gap",
 }
 _LONGEST_NAME = 48
-
-
-def printable(text: object) -> str:
-    """`text` with control characters spelled out, so that it can't steer a terminal or reorder a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def feature(view: View, index: int) -> str:
@@ -80,18 +76,18 @@ def facts(view: View) -> list[str]:
     if not view.n_rows:
         return ["given centres", counted(view.n_features, "feature")]
     phrases = [counted(view.n_rows, "row")]
-    if view.n_skipped:
-        phrases.append(f"{view.n_skipped:,} skipped")
+    if view.training.n_skipped:
+        phrases.append(f"{view.training.n_skipped:,} skipped")
     phrases.append(counted(view.n_features, "feature"))
-    if view.space.spherical:
+    if view.space.metric == "cosine":
         phrases.append("cosine distance")
-    elif (view.space.factor != 1).any():
+    elif view.space.is_scaled:
         phrases[-1] += " (scaled)"
-    return [*phrases, f"SSE {number(view.cluster_sse.sum())}", counted(view.passes, "pass")]
+    return [*phrases, f"SSE {number(view.sse)}", counted(view.training.passes, "pass")]
 
 
 def notes(view: View) -> list[str]:
-    said = [printable(note) for note in view.notes]
+    said = [printable(note) for note in view.training.notes]
     if view.n_rows and not view.converged:
         said.append(f"K = {view.k} had not converged after {counted(view.n_iter, 'step')}; raise max_iter.")
     return said
@@ -100,7 +96,7 @@ def notes(view: View) -> list[str]:
 def settings(view: View) -> dict[str, str]:
     return {
         name: ranges(value) if name == "k" and isinstance(value, list) else printable(value)
-        for name, value in view.settings.items()
+        for name, value in view.training.settings.items()
         if value is not None
     }
 

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from dkselect.options import Options
+from dkselect.core.blocks import Schema
+from dkselect.core.options import Options
 from dkselect.sources.arrays import open_array
-from dkselect.sources.base import Context, Schema, Source
-
-__all__ = ["open_source"]
+from dkselect.sources.base import Context, Source
 
 
 def open_source(data: Any, options: Options, context: Context, expected: Schema | None = None) -> Source:
     """`expected` is a model's schema, whose features are to be found in `data`."""
-    if isinstance(data, Source):
-        return data
     if not isinstance(data, np.ndarray):
         from dkselect.sources import tables
 

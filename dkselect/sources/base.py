@@ -1,17 +1,16 @@
 """What every kind of input looks like to the algorithms: numbered blocks of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.storage import Location
-
-T = TypeVar("T")
+from dkselect.core.blocks import Block, Parts, Schema
+from dkselect.storage.location import Location
 
 # A block this size is still in the last-level cache when the kernel reads what the codec wrote.
 BLOCK_BYTES = 16 * 2**20
@@ -29,50 +28,6 @@ def rows_per_block(n_rows: int, row_bytes: int) -> int:
 def working_dtype(*stored: np.dtype[Any]) -> np.dtype[Any]:
     """float32 if it holds every value of the stored types exactly, else float64."""
     return np.dtype(np.float32 if all(np.can_cast(dtype, np.float32) for dtype in stored) else np.float64)
-
-
-class Block(NamedTuple):
-    """Some rows of the input; possibly none.
-
-    rows: (n, n_features), C-contiguous, native float32 or float64, NaN where a value is missing. May be
-        a read-only view of the user's array.
-    numbers: the rows' positions in the whole input (C order in a cube), which key the random draws:
-        that of the first row if they are consecutive, else (n,) int64.
-    weights: (n,) float64 or None. The scan checks their values.
-    """
-
-    rows: NDArray[Any]
-    numbers: int | NDArray[np.int64]
-    weights: NDArray[np.float64] | None = None
-
-
-@dataclass(frozen=True)
-class Parts(Generic[T]):
-    """`count` pieces of work: `read(index, *inputs)` does one, on any worker, any number of times.
-
-    `read` is pickled once per pass, so it must be small. Data that is already in memory or in a Dask
-    collection goes in `graph` instead, and `inputs[index]` lists the keys whose values `read` is handed.
-    """
-
-    count: int
-    read: Callable[..., T]
-    graph: Mapping[Any, Any] = field(default_factory=dict)
-    inputs: Sequence[Sequence[Any]] | None = None
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What a model remembers of its input, to find the same features in other data.
-
-    feature_names: one per feature, or None where the input names none.
-    features: the columns or variables they came from (a vector column holds many features).
-    feature_dim: the dimension of a cube that held them.
-    """
-
-    n_features: int
-    feature_names: tuple[str, ...] | None = None
-    features: tuple[str, ...] | None = None
-    feature_dim: str | int | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +67,7 @@ class Source(ABC):
     name: str
     """For messages: the path without credentials, or such as "the array"."""
     schema: Schema
+    context: Context
     n_rows: int
     """Valid or not. May be 0, and there is still at least one block."""
     dtype: np.dtype[Any]
@@ -127,10 +83,28 @@ class Source(ABC):
     """Sentences for the user, such as which columns were used, and which left out and why."""
     locations: tuple[Location, ...] = ()
     """The files or folders read, which give the input its identity and which no output may overlap."""
+    weights_name: str | None = None
+    """What the weights are called, if there are any."""
 
     @abstractmethod
     def blocks(self) -> Parts[Block]:
         """The rows. How they are cut depends only on the input's layout, never on memory or workers."""
+
+    def id_dtypes(self) -> dict[str, np.dtype[Any]]:
+        """The columns that tell which row is which, and the type of each in a converted store."""
+        return {}
+
+    def blocks_with_ids(self) -> Parts[tuple[Block, dict[str, NDArray[Any]]]]:
+        """The rows of `blocks`, perhaps cut elsewhere, each part with its ids as `id_dtypes`."""
+        return self.blocks().then(_without_ids)
+
+    def row_coords(self) -> tuple[str, Any] | None:
+        """For a matrix, the name of its rows' dimension, and its coordinates as a Dataset or None."""
+        return None
+
+    @abstractmethod
+    def check_keep(self, keep: Sequence[str]) -> None:
+        """Refuse columns that `write_labels` could not carry: before a long fit, and not after it."""
 
     @abstractmethod
     def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
@@ -141,3 +115,7 @@ class Source(ABC):
         self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
     ) -> Any:
         """Have the workers write labels into the empty `folder`; return the sum of the tallies."""
+
+
+def _without_ids(block: Block) -> tuple[Block, dict[str, NDArray[Any]]]:
+    return block, {}

@@ -7,7 +7,7 @@ the chunks that it covers whole, and leaves its share of any other as a fragment
 import io
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,26 +15,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Block, Parts
 from dkselect.errors import DataError
-from dkselect.sources.arrays import ArraySource
 from dkselect.sources.arrays.bundle import CONVERTED
 from dkselect.sources.arrays.grid import Cuts, Grid
 from dkselect.sources.arrays.writing import new_array, new_group, write_coords
-from dkselect.sources.base import Block, Parts, Run, Source, rows_per_block
-from dkselect.storage import Location, files, retrying
+from dkselect.sources.base import Run, Source, rows_per_block
+from dkselect.storage import files
+from dkselect.storage.location import Location
+from dkselect.storage.retry import retrying
 
 Columns = Mapping[str, NDArray[Any]]
 
 
 def write_matrix(source: Source, folder: Location, run: Run) -> None:
     """Write into the empty `folder` a group of one matrix, whose coordinates are the ids and the weights."""
-    id_dtypes = source.id_dtypes() if hasattr(source, "id_dtypes") else {}
-    parts = source.blocks_with_ids() if hasattr(source, "blocks_with_ids") else _without_ids(source.blocks())
-    weights = getattr(source, "weights_name", None)
-    coords, row_dim = None, _unused("row", id_dtypes)
-    if isinstance(source, ArraySource) and len(source.layout.sizes) == 1:
-        coords, (row_dim,) = source.coords(decoded=False), source.layout.sizes
-        coords = None if coords is None else coords.drop_vars([weights], errors="ignore")
+    id_dtypes, parts, weights = source.id_dtypes(), source.blocks_with_ids(), source.weights_name
+    row_dim, coords = source.row_coords() or (_unused("row", id_dtypes), None)
+    coords = None if coords is None else coords.drop_vars([weights], errors="ignore")
     weights = weights and _unused(weights.replace("/", "_"), id_dtypes)
     beside = {**id_dtypes, **({weights: np.dtype(float)} if weights else {})}
     for name in beside:
@@ -47,7 +45,7 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
 
     rows = Cuts.every(rows_per_block(source.n_rows, n_features * source.dtype.itemsize), source.n_rows)
     with new_group(folder, {}) as group:
-        carried = [] if coords is None else write_coords(coords, group, source.context.compute)  # type: ignore[attr-defined]
+        carried = [] if coords is None else write_coords(coords, group, source.context.compute)
         arrays = {
             name: new_array(group, name, [row_dim], Grid((rows,)), dtype, None)
             for name, dtype in beside.items()
@@ -71,8 +69,8 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
         arrays[matrix] = new_array(group, matrix, dims, grid, source.dtype, np.nan, **attrs)
 
         writer = _Writer(arrays, rows, folder / _unused("fragments", arrays.keys() | taken), matrix, weights)
-        fragments = defaultdict(list)
-        for chunk, block in run(replace(parts, read=partial(writer.scatter, parts.read))):
+        fragments, scatter = defaultdict(list), partial(writer.scatter, parts.read)
+        for chunk, block in run(Parts(parts.count, scatter, parts.graph, parts.inputs)):
             fragments[chunk].append(block)
         if fragments:
             run(Parts(len(fragments), partial(writer.join, list(fragments.items()))))
@@ -144,14 +142,6 @@ def _as_fixed_width(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind != "T":
         return values
     return values.astype(f"U{np.strings.str_len(values).max(initial=1)}")
-
-
-def _without_ids(parts: Parts[Block]) -> Parts[tuple[Block, Columns]]:
-    return Parts(parts.count, partial(_with_no_ids, parts.read), parts.graph, parts.inputs)
-
-
-def _with_no_ids(read: Callable[..., Block], *arguments: Any) -> tuple[Block, Columns]:
-    return read(*arguments), {}
 
 
 def _unused(name: str, taken: Any) -> str:

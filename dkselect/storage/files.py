@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -151,7 +151,7 @@ def each(action: Callable[[Any], T], items: Collection[Any], n_threads: int = 16
 
 
 @contextmanager
-def explained(place: Location, verb: str) -> Iterator[None]:
+def explained(place: Location, verb: str) -> Generator[None, None, None]:
     """Turns a store's refusals into one-line errors that name `place`."""
     try:
         yield

@@ -6,7 +6,7 @@ store allows it, else file by file behind a marker that no reader accepts.
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -41,12 +41,18 @@ class Output:
         self.draft = self.work / f"draft-{self._lease.token}"
 
     def finished(self, job: str | None) -> Manifest | None:
-        """The manifest of the output, if that very job wrote it and all its files are still there."""
+        """The description of the output, if that very job wrote it and all its files are still there."""
         manifest = read_manifest(self.place / self._manifest_name)
         if job is None or manifest is None or manifest.get("job") != job:
             return None
         sizes = _sizes(self.place)
-        return manifest if all(sizes.get(name) == size for name, size in manifest["files"].items()) else None
+        if any(sizes.get(name) != size for name, size in manifest["files"].items()):
+            return None
+        return {
+            name: manifest[name]
+            for name in manifest
+            if name not in ("format", "format_version", "job", "files")
+        }
 
     def check_free(self, *, overwrite: bool, job: str | None = None) -> None:
         """Refuse to replace an earlier output, unless asked to or it is what is left of this very job's."""
@@ -57,7 +63,7 @@ class Output:
                 "To replace it pass --overwrite (in Python, overwrite=True), or choose another path."
             )
 
-    def beacon(self) -> Location:
+    def marker(self) -> Location:
         """Leave a file by which a worker can tell that the folder it writes to is this very one."""
         file = self.work / f"{files.DRAFT}{self._lease.token}"
         files.write(file, b"", durable=False)
@@ -173,7 +179,7 @@ class Output:
 
 
 @contextmanager
-def claim(place: Location, manifest_name: str) -> Iterator[Output]:
+def claim(place: Location, manifest_name: str) -> Generator[Output, None, None]:
     """Hold `place` against other jobs. Refuses a place that holds something dkselect didn't write."""
     output = Output(place, manifest_name)
     lease = output._lease

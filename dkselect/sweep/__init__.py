@@ -1,79 +1,42 @@
 """The whole method. A single fit is a sweep over one K."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from dkselect import lloyd, seeding
-from dkselect.model import Model
-from dkselect.options import Options
-from dkselect.passes import Dataset, Runner
-from dkselect.selection import Selection
-from dkselect.sources.base import Source
-from dkselect.starts import choose_starts
-from dkselect.stats import Floats
-from dkselect.storage import Checkpoint
+from dkselect.features.space import Space
+from dkselect.kmeans import lloyd, summary
+from dkselect.kmeans.starts import choose_starts
+from dkselect.passes.dataset import Dataset
+from dkselect.passes.inputs import Input
+from dkselect.storage.checkpoint import Checkpoint
 from dkselect.sweep import checks
+from dkselect.sweep.fitted import Fitted
 from dkselect.sweep.journal import Journal
-from dkselect.sweep.outcome import Outcome
+from dkselect.sweep.request import Request
 
 
-def select(
-    source: Source,
-    ks: Sequence[int],
-    options: Options,
-    runner: Runner,
-    checkpoint: Checkpoint | None,
-    start: Floats | None,
-) -> Selection:
-    """Fit each of `ks`, and choose one. f(K) needs the K before the first, and every criterion K = 1."""
-    fitted = sorted({1, max(1, ks[0] - 1), *ks})
-    return _solve(source, fitted, ks[0], options, runner, checkpoint, start, given=False).selection(ks)
-
-
-def fit(
-    source: Source,
-    k: int,
-    options: Options,
-    runner: Runner,
-    checkpoint: Checkpoint | None,
-    start: Floats | None,
-) -> Model:
-    """`start` is the one start if it has `k` centres, and otherwise only helps the search."""
-    given = start is not None and len(start) == k
-    return _solve(source, [k], k, options, runner, checkpoint, start, given=given).model(k)
-
-
-def _solve(
-    source: Source,
-    ks: Sequence[int],
-    least: int,
-    options: Options,
-    runner: Runner,
-    checkpoint: Checkpoint | None,
-    start: Floats | None,
-    *,
-    given: bool,
-) -> Outcome:
-    ks = checks.within_limits(source, ks, least, options, runner, given)
-    data = Dataset(source, runner, checked=checkpoint is not None)
-    spherical = options.metric == "cosine"
+def solve(request: Request, found: Input, checkpoint: Checkpoint | None) -> Any:
+    """The Model of a fit, or the Selection of a sweep. The caller clears the checkpoint."""
+    source, options, start = found.source, request.options, request.only_start
+    ks = checks.within_limits(request, source, found.runner)
+    data = Dataset(source, found.runner, checked=checkpoint is not None)
     with Journal(checkpoint, data, options) as journal:
         # 1. Scan: counts, moments and a uniform sample.
-        size = 0 if given else seeding.sample_size(ks[-1], source.schema.n_features)
-        scan = journal.once("scan", lambda: seeding.scan(data, size, spherical, options.seed))
-        checks.usable(source, scan.moments, least, options)
-        space = scan.moments.space(
-            source.default_scale if options.scale == "auto" else options.scale, spherical
-        )
+        size = summary.sample_size(ks[-1], source.schema.n_features) if start is None else 0
+        unscaled = Space.plain(source.schema.n_features, options.metric)
+        scan = journal.once("scan", lambda: summary.scan(data, size, unscaled, options.seed))
+        checks.usable(source, scan.moments, request.ks[0], options)
+        scale = source.default_scale if options.scale == "auto" else options.scale
+        space = Space.fitted(scan.moments, scale, options.metric)
 
         def first_fits() -> list[lloyd.Fit]:
-            if given and start is not None:
+            if start is not None:
                 return [lloyd.Fit.start(start)]
             # 2 and 3. Seed with k-means||, once for all K, and draw the weighted summary.
-            summary = journal.once(
-                "summary", lambda: seeding.summarise(data, scan, space, ks[-1], options.seed)
-            )
+            rows = journal.once("summary", lambda: summary.summarise(data, scan, space, ks[-1], options.seed))
             # 4. Search on the summary.
-            starts = choose_starts(summary, scan.moments, ks, least, space, options, runner, start)
+            starts = choose_starts(
+                rows, scan.moments, ks, request.ks[0], space, options, data.runner, request.start
+            )
             return [lloyd.Fit.start(centers) for centers in starts]
 
         # 5. Lloyd on all the rows, every K and restart in the same passes.
@@ -83,6 +46,8 @@ def _solve(
             if all(fit.done for fit in fits):
                 fits = lloyd.choose(fits, data, space)
             journal.put("fits", fits)
+    found.check_unchanged()
 
-    # 6. What the criteria select from.
-    return Outcome(data, scan, space, fits, options, journal.resumed, keep_order=given)
+    # 6. Choose K.
+    fitted = Fitted(request, found, scan, space, fits, data.passes, journal.resumed)
+    return fitted.model(request.k) if isinstance(request.k, int) else fitted.selection()

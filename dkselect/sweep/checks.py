@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from dask.utils import format_bytes
 
-from dkselect.errors import DataError, OptionError
-from dkselect.options import Options
-from dkselect.passes import Runner
+from dkselect.core.options import Options
+from dkselect.core.stats import Moments
+from dkselect.errors import DataError, InvalidRowsError, OptionError
+from dkselect.kmeans.summary import sample_size
 from dkselect.passes.memory import BASELINE
-from dkselect.seeding import sample_size
+from dkselect.passes.runner import Runner
 from dkselect.sources.base import Source
-from dkselect.stats import Moments
+from dkselect.sweep.request import Request
 
 MOST_CLUSTERS = 65_536
 MOST_FEATURES = 131_072
@@ -19,23 +20,25 @@ MOST_FEATURES = 131_072
 _LARGEST, _SMALLEST = 1e140, 1e-140
 
 
-def within_limits(
-    source: Source, ks: Sequence[int], least: int, options: Options, runner: Runner, given: bool
-) -> Sequence[int]:
-    """Check what is known before any row is read; return the K that the number of rows leaves possible."""
+def within_limits(request: Request, source: Source, runner: Runner) -> Sequence[int]:
+    """Check what is known before any row is read; return the K to fit, as far as the rows allow."""
+    options, least, given = request.options, request.ks[0], request.only_start is not None
     n_features = source.schema.n_features
+    if request.start is not None and request.start.shape[1] != n_features:
+        raise DataError(f"init has {request.start.shape[1]} features, but {source.name} has {n_features}.")
     if given and options.n_init not in (None, 1):
         raise OptionError(f"Given centres are one start, so n_init can't be {options.n_init}.")
     if source.n_rows == 0 or n_features == 0:
         raise DataError(f"{source.name} has no {'features' if source.n_rows else 'rows'} to cluster.")
     if least > source.n_rows:
         raise DataError(f"K = {least:,} is more than the {source.n_rows:,} rows of {source.name}.")
+    # f(K) needs the K before the first, and every criterion needs K = 1.
+    ks = [least] if isinstance(request.k, int) else sorted({1, max(1, least - 1), *request.ks})
     ks = [k for k in ks if k <= source.n_rows]
 
     # Centres exist in about eight copies during a pass, and the samples in about six during the search.
-    n_starts = options.n_init or 1
     n_sampled = 0 if given else min(source.n_rows, sample_size(ks[-1], n_features))
-    need = 8 * n_features * (8 * sum(ks) * n_starts + 6 * n_sampled) + 24 * n_sampled * len(ks)
+    need = 8 * n_features * (8 * sum(ks) * options.n_starts + 6 * n_sampled) + 24 * n_sampled * len(ks)
     job = f"K = {ks[-1]:,}" if len(ks) == 1 else f"{len(ks):,} values of K up to {ks[-1]:,}"
     cost = f"{job} with {n_features:,} features would need about {format_bytes(need)} of memory"
     if ks[-1] > MOST_CLUSTERS:
@@ -66,7 +69,7 @@ def usable(source: Source, moments: Moments, least: int, options: Options) -> No
             f"{n_skipped:,} of the {source.n_rows:,} rows of {name} are invalid ({causes(source, moments)})"
         )
         if options.missing == "error":
-            raise DataError(f'{skipped}. Mend them, or leave them out with missing="skip".')
+            raise InvalidRowsError(f'{skipped}. Mend them, or leave them out with missing="skip".')
         if source.guessed_features and n_skipped > source.n_rows / 2:
             raise DataError(f"{skipped}. Name the columns to use with features (--features).")
         if not moments.n_valid:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any, Self, TypeVar
 
+from dkselect.core.options import Options
+from dkselect.core.stats import Moments, Sample
 from dkselect.errors import DataError
-from dkselect.lloyd import Fit
-from dkselect.options import Options
-from dkselect.passes import Dataset
-from dkselect.seeding import Scan, Summary
-from dkselect.stats import Moments, Sample
-from dkselect.storage import Checkpoint
+from dkselect.kmeans.lloyd import Fit
+from dkselect.kmeans.summary import Scan, Summary
+from dkselect.passes.dataset import Dataset
+from dkselect.storage.checkpoint import Checkpoint
 from dkselect.storage.records import Record
 
 T = TypeVar("T")

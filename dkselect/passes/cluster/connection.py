@@ -3,20 +3,19 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from threading import Thread
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster
 
+from dkselect.core.options import check_integer
 from dkselect.errors import ClusterError, OptionError
-from dkselect.options import check_integer
-from dkselect.passes.cluster.watch import SCHEDULER_TIMEOUT, seconds
+from dkselect.passes.cluster.watch import SCHEDULER_TIMEOUT, in_background, seconds
 from dkselect.passes.memory import BASELINE, machine_limit, parse_limit
 
 _THREAD_BYTES = 128 * 2**20
@@ -40,7 +39,7 @@ def connect(
     scheduler_file: str | None = None,
     workers: int | None = None,
     memory_limit: str | int | None = None,
-) -> Iterator[Client]:
+) -> Generator[Client, None, None]:
     """A client of `workers` new processes, else of the scheduler named. Dask's settings supply any TLS."""
     with ExitStack() as stack:
         # Whatever ends the run is reported once, as a ClusterError.
@@ -105,20 +104,13 @@ def _address_in(file: Path) -> str:
 
 def _reach(address: str) -> Client:
     timeout = seconds(SCHEDULER_TIMEOUT)
-    outcome: Future[Client] = Future()
-
-    def dial() -> None:
-        try:
-            if not address:  # Dask would start a cluster.
-                raise ValueError("it is empty")
-            outcome.set_result(_Client(address, timeout=timeout, set_as_default=False))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # Dask's own timeout leaves out the handshake, which never ends on a port that accepts and stays silent.
-    Thread(target=dial, daemon=True).start()
     try:
-        return outcome.result(timeout + 1)
+        if not address:  # Dask would start a cluster.
+            raise ValueError("it is empty")
+        # Dask's own timeout leaves out the handshake, which never ends on a port that accepts and is silent.
+        return in_background(partial(_Client, address, timeout=timeout, set_as_default=False)).result(
+            timeout + 1
+        )
     except OSError as error:
         raise ClusterError(
             f"Cannot reach a scheduler at {address} within {timeout:g} s ({_cause(error)}). Check the "

@@ -8,40 +8,27 @@ that lacks it fails the task and lives on.
 import operator
 import pickle
 import pkgutil
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
-from dask.task_spec import DataNode, GraphNode, Task, TaskRef
-from distributed import get_worker
-from distributed.protocol.pickle import dumps
-from distributed.worker import thread_state
+import cloudpickle
+from dask.task_spec import DataNode, Task, TaskRef
 
 import dkselect
-from dkselect.passes.graph import do_span, fold
+from dkselect.passes.graph import is_ours
 
 
-def is_ours(node: GraphNode) -> bool:
-    """Whether `node` is a task of a pass. The others are data, or tasks of the user's collection."""
-    return isinstance(node, Task) and node.func in (do_span, fold)
-
-
-def seal(key: Hashable, node: GraphNode, alias: Callable[[Any], Any]) -> GraphNode:
-    """`node` as the scheduler is to see it. `alias` gives the name by which the scheduler knows a key."""
+def seal(key: Hashable, node: Any) -> Any:
+    """`node` as the scheduler is to see it."""
     if isinstance(node, DataNode):
-        if not (callable(node.value) or node.typ.__module__.startswith("dkselect.")):
+        if not (callable(node.value) or type(node.value).__module__.startswith("dkselect.")):
             return node  # Left bare, an array crosses without a copy.
     elif not is_ours(node):
         return node  # The scheduler looks into some of Dask's own tasks.
     needs = list(node.dependencies)
-    return Task(
-        alias(key),
-        operator.call,
-        Task(None, pkgutil.resolve_name, f"{__name__}:{run_sealed.__name__}"),
-        dkselect.__version__,
-        dumps((node, needs)),
-        *(TaskRef(alias(need)) for need in needs),
-        _data_producer=node.data_producer,
-    )
+    function = Task(None, pkgutil.resolve_name, f"{__name__}:{run_sealed.__name__}")
+    sealed = cloudpickle.dumps((node, needs))
+    return Task(key, operator.call, function, dkselect.__version__, sealed, *map(TaskRef, needs))
 
 
 def run_sealed(version: str, sealed: bytes, *values: Any) -> Any:
@@ -53,16 +40,3 @@ def run_sealed(version: str, sealed: bytes, *values: Any) -> Any:
     except (AttributeError, TypeError) as error:
         raise ImportError(f"its libraries differ from the client's: {error}") from error
     return node(dict(zip(needs, values, strict=True)))
-
-
-class Unwanted:
-    """Like an event that is set once nobody wants the running task. Dask itself never stops a task."""
-
-    def is_set(self) -> bool:
-        task = get_worker().state.tasks.get(thread_state.key)
-        return task is None or task.state == "cancelled"
-
-
-def is_running(tag: str, dask_worker: Any) -> bool:
-    """Whether this worker is busy with a task that has `tag` in its name."""
-    return any(tag in str(task.key) for task in dask_worker.state.executing)

@@ -12,26 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from dkselect.errors import DataError, OptionError
-from dkselect.options import Options
+from dkselect.core.blocks import Schema
+from dkselect.core.options import CSV, Options
+from dkselect.core.text import unknown
+from dkselect.errors import DataError
+from dkselect.errors import OptionError as OptionError
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, variable_of
 from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of
 from dkselect.sources.arrays.npy import NpyFile
 from dkselect.sources.arrays.reader import Field
 from dkselect.sources.arrays.source import ArraySource
 from dkselect.sources.arrays.stored import Memory
-from dkselect.sources.base import Context, Schema
-from dkselect.sources.names import unknown
-from dkselect.storage import Location, files, retrying
-
-__all__ = ["ArraySource", "open_array"]
+from dkselect.sources.base import Context
+from dkselect.storage import files
+from dkselect.storage.location import Location
+from dkselect.storage.retry import retrying
 
 
 def open_array(data: Any, options: Options, context: Context, expected: Schema | None) -> ArraySource:
     bundle = _bundle(data, "the array", options, context)
-    for option in ("sep", "decimal", "encoding", "skip_rows"):
-        if getattr(options, option) is not None:
-            raise OptionError(f"{option} applies to CSV files, but {bundle.title} is an array. Leave it out.")
+    options.refuse(CSV, "CSV files", f"{bundle.title} is an array")
     layout = arrange(bundle, options, expected)
     variables, weights = list(layout.variables), None
     notes = [] if expected is not None else _guesses(bundle, layout, options)
@@ -43,7 +43,7 @@ def open_array(data: Any, options: Options, context: Context, expected: Schema |
     if asked is not None:
         variables.append(_weights(asked, bundle, layout, options, context))
         weights = _weights_field(variables[-1], layout)
-    _settle_absent_chunks(variables, len(layout.sizes) > 1, options.absent_chunks)
+    _settle_absent_chunks(variables, len(layout.sizes) > 1, options)
 
     graph = {key: task for variable in variables for key, task in variable.graph.items()}
     source = ArraySource(bundle, layout, weights, graph, context)
@@ -132,19 +132,17 @@ def _weights_field(variable: Variable, layout: Layout) -> Field:
     return Field(stored, tuple(range(len(shape))), variable.packing)
 
 
-def _settle_absent_chunks(variables: list[Variable], is_cube: bool, policy: str) -> None:
+def _settle_absent_chunks(variables: list[Variable], is_cube: bool, options: Options) -> None:
     """Tell each zarr array what its absent chunks hold."""
     zarrs = [variable for variable in variables if variable.stored.fill is not None]
-    if not zarrs and policy != "error":
-        raise OptionError(
-            f"absent_chunks applies to zarr stores, which {variables[0].title} is not. Leave it out."
-        )
+    if not zarrs:
+        options.refuse(["absent_chunks"], "zarr stores", f"{variables[0].title} is not one")
     for variable in zarrs:
         fill = variable.stored.fill
         assert fill is not None
         meaning = np.empty(())
         variable.packing.unpack(fill, meaning)
-        if policy == "fill" or (is_cube and np.isnan(meaning)):
+        if options.absent_chunks == "fill" or (is_cube and np.isnan(meaning)):
             variable.stored.absent = fill
-        elif policy == "skip":
+        elif options.absent_chunks == "skip":
             variable.stored.absent = np.array(np.nan)

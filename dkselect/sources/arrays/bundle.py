@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from dask.task_spec import DataNode, TaskRef
 from numpy.typing import NDArray
 
 from dkselect.sources.arrays.grid import Cuts, Grid
@@ -21,7 +22,7 @@ from dkselect.sources.arrays.stored import (
     refuse_sparse,
 )
 from dkselect.sources.base import Context
-from dkselect.storage import Location
+from dkselect.storage.location import Location
 
 Graph = dict[Any, Any]
 
@@ -92,9 +93,9 @@ def variable_of(data: Any, title: str, context: Context) -> Variable:
 
 def _from_dask(array: Any, title: str, context: Context) -> Variable:
     import dask
-    from dask.task_spec import TaskRef
+    from dask.array.utils import meta_from_array
 
-    refuse_sparse(array._meta, title)
+    refuse_sparse(meta_from_array(array), title)
     if array.dtype != object:  # Those are looked at block by block.
         check_dtype(array.dtype, title)
     # Optimising drops the futures of a persisted array from its graph, so they are put back.
@@ -116,7 +117,8 @@ def shipped(memory: Memory, chunks: Grid) -> tuple[Supplied, Graph]:
     """An array of this process as a graph, so that each worker is sent only the chunks it reads."""
     key = f"dkselect-rows-{secrets.token_hex(16)}"
     places = product(*(range(len(cuts.starts)) for cuts in chunks.axes))
-    graph = {(key, *place): memory.array[chunks.box(index)] for index, place in enumerate(places)}
+    keys = [(key, *place) for place in places]
+    graph = {key: DataNode(key, memory.array[chunks.box(index)]) for index, key in enumerate(keys)}
     stored = Supplied(key, chunks, memory.dtype)
     stored.fortran = memory.fortran
     return stored, graph

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import cpu
-from zarr.core.sync import sync
+from zarr.buffer import cpu
 from zarr.storage import LocalStore
 
 from dkselect.errors import DataError
 from dkselect.sources.arrays.codecs import Bytes, Decoder, decoder_v2, decoder_v3
 from dkselect.sources.arrays.grid import Box, Grid, Overlap, extent
 from dkselect.sources.arrays.stored import Piece, Stored, Supply
+from dkselect.sources.arrays.stores import sync
 
 Request = tuple[str, RangeByteRequest | SuffixByteRequest | None]
 

@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.core.buffer import cpu
+from zarr.buffer import cpu
 
 Bytes = NDArray[np.uint8]
 Decoder = Callable[[Bytes], NDArray[Any]]

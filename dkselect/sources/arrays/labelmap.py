@@ -1,7 +1,6 @@
 """Labels in the shape of their input: in memory, as a lazy Dask array, or written to a zarr group."""
 
-import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import NDArray
 
 from dkselect.sources.arrays.grid import Grid, extent
 from dkselect.sources.arrays.reader import Reader
-from dkselect.sources.base import Labeller, Parts
-from dkselect.storage import retrying
+from dkselect.sources.base import Labeller
 
 NO_LABEL = -1
 
@@ -27,7 +25,7 @@ def geo_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 def label_box(reader: Reader, label: Labeller, index: int, *inputs: Any) -> NDArray[np.int32]:
     shape = extent(reader.grid.box(index))
-    rows = retrying(reader, index, *inputs).rows
+    rows = reader(index, *inputs).rows
     return label(rows).labels.reshape(shape)
 
 
@@ -38,23 +36,6 @@ def joined(grid: Grid, boxes: list[NDArray[np.int32]]) -> NDArray[np.int32]:
     for index, box in enumerate(boxes):
         labels[grid.box(index)] = box
     return labels
-
-
-def lazy(grid: Grid, parts: Parts[NDArray[np.int32]]) -> Any:
-    """A Dask array with one block for each of `parts`."""
-    import dask.array as da
-
-    name = f"label-{secrets.token_hex(16)}"
-    # Under a key of its own, the model is in the graph once and not once per block.
-    graph = {**parts.graph, f"model-{name}": parts.read}
-    for index in range(parts.count):
-        inputs = () if parts.inputs is None else parts.inputs[index]
-        graph[name, *grid.place(index)] = (_call, f"model-{name}", index, *inputs)
-    return da.Array(graph, name, tuple(cuts.sizes() for cuts in grid.axes), dtype=np.int32)
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
 
 
 def write_box(reader: Reader, label: Labeller, arrays: Sequence[Any], index: int, *inputs: Any) -> Any:

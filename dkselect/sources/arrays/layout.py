@@ -7,12 +7,12 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Schema
+from dkselect.core.options import Options
+from dkselect.core.text import listed, unknown
 from dkselect.errors import DataError
-from dkselect.options import Options
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable
 from dkselect.sources.arrays.reader import Field
-from dkselect.sources.base import Schema
-from dkselect.sources.names import listed, unknown
 
 _FEATURE_DIMS = {"band", "channel", "component", "embedding", "feature", "variable", "wavelength"}
 _SPATIAL_DIMS = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "rlat", "rlon", "easting", "northing"}

@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from dkselect.errors import DataError
 from dkselect.sources.arrays.grid import Box, extent
 from dkselect.sources.arrays.stored import Piece, Stored, Supply, check_dtype
-from dkselect.storage import Location
+from dkselect.storage.location import Location
 
 
 class NpyFile(Stored):

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Block
 from dkselect.sources.arrays.grid import Box, Cuts, Grid, extent
 from dkselect.sources.arrays.packing import PLAIN, Packing
 from dkselect.sources.arrays.stored import Piece, Stored, Supply, is_numeric
-from dkselect.sources.base import Block, working_dtype
+from dkselect.sources.base import working_dtype
+from dkselect.sources.transposing import by_feature
 
 # Features are transposed this many at a time or more, so that each row gets whole cache lines.
 _SLAB_FEATURES = 16
@@ -118,17 +120,13 @@ def _gather(fields: Sequence[Field], box: Box, dtype: np.dtype[Any], supply: Sup
         return _gather_rows(fields[0], box, dtype, supply).reshape(n_rows, width)
 
     rows = np.empty((n_rows, width), dtype)
-    slabs = _slabs(fields, n_rows * dtype.itemsize)
-    # Planes a power of two apart would compete for the same cache sets: up to five times slower.
-    line = 64 // dtype.itemsize
-    planes = np.empty((slabs.longest(), (-(-n_rows // line) | 1) * line), dtype)[:, :n_rows]
-    staged = np.moveaxis(planes.reshape(-1, *shape), 0, -1)
-    owners = Cuts.of([field.width for field in fields])
-    for slab in map(slabs.span, range(len(slabs.starts))):
+    slabs, owners = _slabs(fields, n_rows * dtype.itemsize), Cuts.of([field.width for field in fields])
+    tiles = [(slice(None), slabs.span(index)) for index in range(len(slabs.starts))]
+    for planes, (_, slab) in zip(by_feature(rows, tiles), tiles, strict=True):
+        staged = np.moveaxis(planes.reshape(-1, *shape), 0, -1)
         for owner, features, columns in owners.meeting(slab):
             for within, values in fields[owner].pieces(box, features, supply):
                 fields[owner].packing.unpack(values, staged[..., columns][within])
-        rows[:, slab] = planes[: slab.stop - slab.start].T
     return rows
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dkselect.core.blocks import Block, Parts
 from dkselect.errors import DataError
 from dkselect.sources.arrays import labelmap
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Graph, shipped
@@ -15,8 +16,9 @@ from dkselect.sources.arrays.grid import Cuts, Grid
 from dkselect.sources.arrays.layout import Layout
 from dkselect.sources.arrays.reader import Field, Reader
 from dkselect.sources.arrays.stored import Memory, Supplied
-from dkselect.sources.base import Block, Context, Labeller, Parts, Run, Source, rows_per_block, working_dtype
-from dkselect.storage import Location
+from dkselect.sources.base import Context, Labeller, Run, Source, rows_per_block, working_dtype
+from dkselect.sources.lazy import lazy_labels
+from dkselect.storage.location import Location
 
 T = TypeVar("T")
 
@@ -28,8 +30,6 @@ _FEWEST_TILES = 16
 
 
 class ArraySource(Source):
-    weights_name: str | None = None
-
     def __init__(
         self, bundle: Bundle, layout: Layout, weights: Field | None, graph: Graph, context: Context
     ) -> None:
@@ -79,7 +79,8 @@ class ArraySource(Source):
         grid = self.chunks if own_blocks else self.reader.grid
         reader = replace(self.reader, grid=grid, weights=None)
         parts = self._parts(reader, lambda reader: partial(labelmap.label_box, reader, label))
-        labels = labelmap.joined(grid, collect(parts)) if self.in_memory else labelmap.lazy(grid, parts)
+        chunks = tuple(cuts.sizes() for cuts in grid.axes)
+        labels = labelmap.joined(grid, collect(parts)) if self.in_memory else lazy_labels(parts, chunks)
         if len(grid.axes) == 1 and not self.bundle.is_xarray:
             return labels
 
@@ -88,6 +89,10 @@ class ArraySource(Source):
         coords = self.coords(decoded=True)
         coords = None if coords is None else coords.coords
         return xr.DataArray(labels, coords, list(self.layout.sizes), "label", self._label_attrs())
+
+    def row_coords(self) -> tuple[str, Any] | None:
+        dim, *others = self.layout.sizes
+        return None if others else (dim, self.coords(decoded=False))
 
     def check_keep(self, keep: Sequence[str]) -> None:
         coords = self.coords(decoded=False) if keep else None

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,15 +12,16 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from dkselect.sources.arrays.grid import Grid
-from dkselect.sources.arrays.zarrs import store_at
-from dkselect.storage import Location, retrying
+from dkselect.sources.arrays.stores import store_at
+from dkselect.storage.location import Location
+from dkselect.storage.retry import retrying
 
 # The part of xarray's encoding that says what values mean; the rest is about another store's layout.
 _MEANING = ("_FillValue", "add_offset", "calendar", "dtype", "scale_factor", "units")
 
 
 @contextmanager
-def new_group(folder: Location, attrs: Mapping[str, Any]) -> Iterator[Any]:
+def new_group(folder: Location, attrs: Mapping[str, Any]) -> Generator[Any, None, None]:
     """A zarr group to fill. Its metadata is consolidated at the end, as `xarray.open_zarr` expects."""
     store = store_at(folder, read_only=False)
     yield retrying(lambda: zarr.open_group(store, mode="a", zarr_format=3, attributes=_plain(attrs)))
@@ -80,7 +81,7 @@ def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[s
 
 
 @contextmanager
-def _unspecified_allowed() -> Iterator[None]:
+def _unspecified_allowed() -> Generator[None, None, None]:
     """zarr and CF have no word yet on consolidated metadata, fixed-length text or names with spaces."""
     with warnings.catch_warnings():
         warnings.filterwarnings(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -58,7 +59,7 @@ class XarrayBundle(Bundle):
         return found if found.coords else None
 
     def _variable(self, name: str | None, title: str, variable: Any) -> Variable:
-        if variable.chunks is not None or variable._in_memory:
+        if variable.chunks is not None or _in_memory(variable):
             found = variable_of(variable.data, title, self.context)
         else:  # Opened from a file without Dask: asking for its data would load all of it.
             check_dtype(variable.dtype, title)
@@ -74,3 +75,9 @@ class XarrayBundle(Bundle):
             kind = variable.dtype.type
             packing = packing._replace(nodata=tuple(kind(value) * scale + offset for value in packing.nodata))
         return replace(found, name=name, dims=tuple(map(str, variable.dims)), attrs=attrs, packing=packing)
+
+
+def _in_memory(variable: Any) -> bool:
+    """Two looks at values in memory see the same bytes, where a file gives a copy each time."""
+    corner = (slice(1),) * variable.ndim
+    return not variable.size or np.may_share_memory(variable[corner].values, variable[corner].values)

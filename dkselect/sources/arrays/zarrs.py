@@ -9,7 +9,6 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
-from zarr.core.sync import sync
 from zarr.errors import BaseZarrError, NodeNotFoundError, NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
@@ -18,19 +17,12 @@ from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, grid_map
 from dkselect.sources.arrays.chunks import ZarrChunks
 from dkselect.sources.arrays.packing import Packing, number
 from dkselect.sources.arrays.stored import check_dtype, is_numeric
+from dkselect.sources.arrays.stores import store_at, sync
 from dkselect.sources.base import BLOCK_BYTES
-from dkselect.storage import Location, redact, retrying
+from dkselect.storage.location import Location, redact
+from dkselect.storage.retry import retrying
 
 _DIMS_V2 = "_ARRAY_DIMENSIONS"
-
-
-def store_at(location: Location, *, read_only: bool) -> Any:
-    if location.is_local:
-        return LocalStore(location.path, read_only=read_only)
-    location.fs.invalidate_cache()  # Also explains a URL that fsspec can't open.
-    store = FsspecStore.from_url(location.url, dict(location.storage_options), read_only=read_only)
-    store.fs.invalidate_cache()
-    return store
 
 
 def open_path(location: Location) -> "ZarrBundle":

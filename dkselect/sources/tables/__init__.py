@@ -7,17 +7,17 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from dkselect.errors import OptionError
-from dkselect.options import Options
-from dkselect.sources.base import Context, Schema
+from dkselect.core.blocks import Schema
+from dkselect.core.options import CSV, Options
+from dkselect.errors import OptionError as OptionError
+from dkselect.sources.base import Context
 from dkselect.sources.tables.files import find_files, holds_table
-from dkselect.storage import Location
+from dkselect.storage.location import Location
 
 if TYPE_CHECKING:
     from dkselect.sources.tables.source import TableSource
     from dkselect.sources.tables.table import Table
 
-_CSV_OPTIONS = ("sep", "decimal", "encoding", "skip_rows")
 _FRAMES = {
     "pandas": ("DataFrame", "Series"),
     "dask.dataframe": ("DataFrame", "Series"),
@@ -36,12 +36,7 @@ def open_table(
 ) -> "TableSource":
     from dkselect.sources.tables.source import TableSource
 
-    if options.feature_dim is not None:
-        raise OptionError(
-            "feature_dim applies to arrays, but this is a table. Name its columns with features."
-        )
-    if options.absent_chunks != "error":
-        raise OptionError("absent_chunks applies to zarr stores, but this is a table. Leave it out.")
+    options.refuse(["feature_dim", "absent_chunks"], "arrays", "this is a table")
     return TableSource(_open(data, options, context), options, context, expected)
 
 
@@ -55,12 +50,12 @@ def _open(data: Any, options: Options, context: Context) -> "Table":
             return CsvTable(files, options, context)
         from dkselect.sources.tables.parquet import ParquetTable
 
-        _refuse_csv_options(options, f"{files.root} is Parquet")
+        options.refuse(CSV, "CSV files", f"{files.root} is Parquet")
         return ParquetTable(files, context)
 
     from dkselect.sources.tables import frames
 
-    _refuse_csv_options(options, "this table is already parsed")
+    options.refuse(CSV, "CSV files", "this table is already parsed")
     if library == "pyarrow":
         return frames.ArrowTable(data, context)
     frame = data.to_frame() if data.ndim == 1 else data
@@ -73,9 +68,3 @@ def _library(data: Any) -> str | None:
         if any(isinstance(data, getattr(sys.modules.get(library), name, ())) for name in classes):
             return library
     return None
-
-
-def _refuse_csv_options(options: Options, reason: str) -> None:
-    for name in _CSV_OPTIONS:
-        if getattr(options, name) is not None:
-            raise OptionError(f"{name} applies to CSV files, but {reason}. Leave it out.")

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dkselect.core.text import quoted
 from dkselect.sources.tables.columns import id_by_name
 from dkselect.sources.tables.dialect import BOOLEAN, MISSING, NUMBER_LIKE, number_pattern
-from dkselect.sources.tables.records import shown
 from dkselect.sources.tables.rows import numbers
 from dkselect.sources.tables.table import ID, NUMBERS, TEXT, Column
 
 
 @dataclass
-class Census:
+class CellCounts:
     """Counts of a column's cells so far.
 
     others: cells that are neither missing nor numbers.
@@ -108,7 +108,7 @@ class Census:
         else:
             advice = "Fix or empty the cell, or name the columns to use with --features."
             advice += " If the data starts further down, pass --skip-rows." * (line <= 10)
-        return f'{place}, column "{self.name}", line {line:,}: {shown(text)} is not a number. {advice}'
+        return f'{place}, column "{self.name}", line {line:,}: {quoted(text)} is not a number. {advice}'
 
     def field(self) -> pa.Field:
         """A type that gives back what was written: text, unless a number loses nothing."""
@@ -124,7 +124,7 @@ class Census:
 
 
 def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
-    """Cells as the type that `Census.field` chose. In text only "" is null, as "NA" is also Namibia."""
+    """Cells as the type that `CellCounts.field` chose. In text only "" is null, as "NA" is also Namibia."""
     cells = pc.utf8_trim_whitespace(cells)
     cells = _only(cells, pc.invert(_matches(cells, "" if kind == pa.string() else MISSING)))
     return _floats(cells, decimal) if kind == pa.float64() else cells.cast(kind)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dkselect.core.blocks import Schema
+from dkselect.core.text import listed, unknown
 from dkselect.errors import DataError
-from dkselect.sources.base import Schema, working_dtype
-from dkselect.sources.names import listed, unknown
+from dkselect.sources.base import working_dtype
 from dkselect.sources.tables.rows import Features, lengths, numbers
 from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
-from dkselect.storage import retrying
+from dkselect.storage.retry import retrying
 
 _INDEX_NAME = re.compile(
     r"(?i:|index|idx|level_\d+|unnamed: 0(\.\d+)?|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"

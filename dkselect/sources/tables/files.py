@@ -7,8 +7,9 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from dkselect.errors import DataError
-from dkselect.storage import Location, retrying
 from dkselect.storage.files import explained
+from dkselect.storage.location import Location
+from dkselect.storage.retry import retrying
 
 _SUFFIX = re.compile(
     r"\.(?:(?P<parquet>parquet|parq|pq)|(?:csv|tsv|tab|txt)(?:\.(?P<codec>gz|bz2|xz|zst|lz4|zip))?)$",

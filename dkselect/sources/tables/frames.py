@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Parts
 from dkselect.errors import DataError
-from dkselect.sources.base import Context, Parts, rows_per_block
+from dkselect.sources.base import Context, rows_per_block
 from dkselect.sources.tables.table import (
     NUMBERS,
     SAVED_INDEX,
@@ -121,16 +122,18 @@ class DaskTable(Table):
     name = "the Dask DataFrame"
 
     def __init__(self, frame: Any, context: Context) -> None:
-        self._frame, self._compute = frame, context.compute
+        from dask.dataframe.utils import make_meta
+
+        self._frame, self._empty, self._compute = frame, make_meta(frame), context.compute
         # An unnamed index restarts in each partition, so it identifies nothing.
-        self._index = frame._meta.index
+        self._index = self._empty.index
         self.names = _names(frame, [] if self._index.name is None else [self._index])
         self._labels = dict(zip(self.names, frame.columns, strict=False))
         self._sample = cache(self._first_values)
 
     def _first_values(self, name: str) -> Any:
         """Enough of a column to tell its type, which for Python objects takes some values."""
-        empty = self._frame._meta[self._labels[name]] if name in self._labels else self._index
+        empty = self._empty[self._labels[name]] if name in self._labels else self._index
         if empty.dtype == object and name in self._labels:
             for partition in self._frame[self._labels[name]].to_delayed():
                 if len(found := self._compute(partition.dropna().head(1000))[0]):

@@ -1,41 +1,18 @@
-"""A table's labels as a lazy array, or as Parquet files named so that every reader sorts them alike."""
+"""A table's labels as Parquet files, named so that every reader sorts them alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from dkselect.errors import DataError
-from dkselect.sources.base import Labeller, Parts
+from dkselect.sources.base import Labeller
 from dkselect.sources.tables.rows import Features
 from dkselect.sources.tables.table import Piece
-from dkselect.storage import Location, files, retrying
-
-# Consecutive parts share a task, so that a row group cut into several is decoded once.
-_PARTS_PER_CHUNK = 16
-
-
-def lazy(parts: Parts[NDArray[np.int32]], starts: NDArray[np.int64]) -> Any:
-    """A Dask array of the parts' labels."""
-    import dask.array as da
-
-    name, step = f"label-{uuid4().hex}", 1 if parts.inputs else _PARTS_PER_CHUNK
-    graph = {**parts.graph, f"read-{name}": parts.read}
-    for first in range(0, parts.count, step):
-        indices, keys = (
-            range(first, min(first + step, parts.count)),
-            parts.inputs[first] if parts.inputs else (),
-        )
-        graph[name, first // step] = (_joined, f"read-{name}", indices, *keys)
-    lengths = np.diff([*starts[:-1:step], starts[-1]])
-    return da.Array(graph, name, (tuple(lengths.tolist()),), meta=np.empty(0, np.int32))
-
-
-def _joined(read: Callable[..., NDArray[np.int32]], indices: range, *inputs: Any) -> NDArray[np.int32]:
-    return np.concatenate([retrying(read, index, *inputs) for index in indices])
+from dkselect.storage import files
+from dkselect.storage.location import Location
 
 
 class Writer:

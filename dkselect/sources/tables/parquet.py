@@ -27,8 +27,8 @@ from dkselect.sources.tables.table import (
     describe,
     even_spans,
 )
-from dkselect.storage import retrying
 from dkselect.storage.files import each
+from dkselect.storage.retry import retrying
 
 # What Arrow holds per column while it decodes: a dictionary, and a page before and after decompression,
 # each of 1 MiB by default, and the allocator's slack.

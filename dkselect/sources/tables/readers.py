@@ -8,7 +8,7 @@ start afresh.
 import errno
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -168,7 +168,7 @@ def open_parquet(file: File, buffer: int = _LEAST_BUFFER, *, whole: bool = False
 
 
 @contextmanager
-def naming(file: File) -> Iterator[None]:
+def naming(file: File) -> Generator[None, None, None]:
     """Turns Arrow's complaints into an error that names the file."""
     try:
         yield

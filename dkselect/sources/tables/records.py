@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from itertools import chain, islice
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
+from dkselect.core.text import quoted
 from dkselect.errors import DataError, DkselectError, OptionError
 from dkselect.sources.tables.dialect import Dialect
 from dkselect.sources.tables.files import File
@@ -34,7 +35,7 @@ class Chunk(NamedTuple):
 
 
 @contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(file: File, encoding: str | None) -> Generator[IO[str], None, None]:
     """Decompressed and decoded, with every kind of line end as "\\n"."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     try:
@@ -161,7 +162,7 @@ def _split_any(
         elif len(cells) < least or any(map(str.strip, cells[width:])):
             raise DataError(
                 f"{place}, line {line:,} should have {width:,} fields but has {len(cells):,}: "
-                f"{shown(raw[0])}. Fix or remove the line, or pass --sep or --skip-rows."
+                f"{quoted(raw[0])}. Fix or remove the line, or pass --sep or --skip-rows."
             )
         else:
             writer.writerow(cells[:width] + [""] * (width - len(cells)))
@@ -180,14 +181,3 @@ def _parse(block: str, sep: str, width: int) -> list[pa.Array]:
     return [
         column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
     ]
-
-
-def shown(text: str) -> str:
-    """In quotes, on one line, short, and with control characters spelled out."""
-    text = text.strip()
-    return (
-        '"'
-        + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:60])
-        + "..." * (len(text) > 60)
-        + '"'
-    )

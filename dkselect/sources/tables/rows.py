@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from dkselect.errors import DataError
 from dkselect.sources.tables.table import Piece, is_list, numpy_dtype
+from dkselect.sources.transposing import by_feature
 
-# Columns are gathered into a tile that stays in cache and is transposed in one call: twice as fast as
-# writing each column into the rows. The padding keeps its lines from falling into the same cache sets.
+# Columns are transposed a tile at a time, which stays in the cache.
 TILE_BYTES = 2 * 2**20
-_PADDING = 16
 
 
 @dataclass(frozen=True)
@@ -120,10 +119,8 @@ def _plain(array: Any) -> Any:
 
 
 def _transpose(columns: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
-    step = min(len(out), max(2048, TILE_BYTES // out[0].nbytes))
-    scratch = np.empty((len(columns), step + _PADDING), out.dtype)
-    for start in range(0, len(out), step):
-        tile = scratch[:, : min(step, len(out) - start)]
-        for line, column in zip(tile, columns, strict=True):
-            line[:] = column[start : start + step]
-        out[start : start + step] = tile.T
+    step = max(2048, TILE_BYTES // out[0].nbytes)
+    tiles = [(slice(start, start + step), slice(None)) for start in range(0, len(out), step)]
+    for planes, (span, _) in zip(by_feature(out, tiles), tiles, strict=True):
+        for plane, column in zip(planes, columns, strict=True):
+            plane[:] = column[span]

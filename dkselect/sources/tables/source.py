@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Block, Parts, Schema
+from dkselect.core.options import Options
 from dkselect.errors import DataError
-from dkselect.options import Options
-from dkselect.sources.base import Block, Context, Labeller, Parts, Run, Schema, Source
+from dkselect.sources.base import Context, Labeller, Run, Source
+from dkselect.sources.lazy import lazy_labels
 from dkselect.sources.tables import columns, labels
 from dkselect.sources.tables.rows import TILE_BYTES, Features, numbers
 from dkselect.sources.tables.table import Cut, Piece, Table, numpy_dtype
-from dkselect.storage import Location
+from dkselect.storage.location import Location
 
 Read = Callable[..., list[Piece]]
 Ids = dict[str, tuple[str, np.dtype[Any]]]
@@ -27,7 +28,7 @@ class TableSource(Source):
     """Whatever takes a look at the rows is put off until it is asked for, so that `predict` stays lazy."""
 
     def __init__(self, table: Table, options: Options, context: Context, expected: Schema | None) -> None:
-        self._table, self._weights, self._remote = table, options.weights, context.remote
+        self._table, self._weights, self.context = table, options.weights, context
         self.name, self.in_memory, self.locations = table.name, table.in_memory, table.locations
         self.notes = table.notes
         self._weight_column = options.weights if isinstance(options.weights, str) else None
@@ -79,7 +80,6 @@ class TableSource(Source):
         return self._parts(self._cut, None)
 
     def blocks_with_ids(self) -> Parts[tuple[Block, dict[str, NDArray[Any]]]]:
-        """The rows of `blocks`, perhaps cut elsewhere, each part with its ids as `id_dtypes`."""
         named = zip(self.id_columns, self.id_dtypes().items(), strict=True)
         ids = {name: (column, dtype) for column, (name, dtype) in named}
         return self._parts(self._cut_with(self.id_columns) if ids else self._cut, ids)
@@ -102,24 +102,26 @@ class TableSource(Source):
         if self._weights is None or self._weight_column is not None:
             return replace(parts, read=read)
         weights = _split_weights(self._weights, cut.starts, self.name)
-        if not (self._remote or parts.inputs):
+        if not (self.context.remote or parts.inputs):
             return replace(parts, read=partial(_with_weights, read, weights))
-        name = f"weights-{uuid4().hex}"
-        graph = {(name, index): each for index, each in enumerate(weights)}
-        inputs = [(key, *(parts.inputs[key[1]] if parts.inputs else ())) for key in graph]
-        return Parts(parts.count, partial(_given_weights, read), {**parts.graph, **graph}, inputs)
+        sent = Parts.of_data(weights)
+        inputs = [
+            (key, *(parts.inputs[index] if parts.inputs else ())) for index, key in enumerate(sent.graph)
+        ]
+        return Parts(parts.count, partial(_given_weights, read), {**parts.graph, **sent.graph}, inputs)
 
     def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
         of_pieces = partial(_labels, self._features, label)
         if (lazy := self._table.map_labels(self._features.names, of_pieces)) is not None:
             return lazy
-        parts: Parts[Any] = replace(self._cut.parts, read=partial(_then, self._cut.parts.read, of_pieces))
+        parts, starts = self._cut.parts.then(of_pieces), self._cut.starts
         if self.in_memory:
             return self._table.wrap(np.concatenate(collect(parts)))
-        return labels.lazy(parts, self._cut.starts)
+        # Consecutive parts share a task, so that a row group cut into several is decoded once.
+        span = 1 if parts.inputs else 16
+        return lazy_labels(parts, (tuple(np.diff([*starts[:-1:span], starts[-1]]).tolist()),), span)
 
     def check_keep(self, keep: Sequence[str]) -> None:
-        """Refuses columns that `write_labels` couldn't carry."""
         self._carried(keep)
 
     def _carried(self, keep: Sequence[str]) -> list[pa.Field]:
@@ -184,10 +186,6 @@ def _ids(pieces: list[Piece], name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _labels(features: Features, label: Labeller, pieces: list[Piece]) -> NDArray[np.int32]:
     return label(features.rows(pieces)).labels
-
-
-def _then(read: Read, function: Callable[[list[Piece]], Any], index: int, *inputs: Any) -> Any:
-    return function(read(index, *inputs))
 
 
 def _write(read: Read, writer: labels.Writer, index: int, *inputs: Any) -> Any:

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
+from operator import methodcaller
 from typing import Any
 from uuid import uuid4
 
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dkselect.sources.base import Parts
-from dkselect.storage import Location
+from dkselect.core.blocks import Parts
+from dkselect.storage.location import Location
 
 NUMBERS, VECTORS, TEXT, TIMES = "numbers", "vectors", "text", "dates or times"
 ID, SAVED_INDEX = "id", "saved index"
@@ -91,11 +91,8 @@ class Cut:
     @classmethod
     def of(cls, handles: Sequence[Handle], lengths: Iterable[int], *, ship: bool, overhead: int = 0) -> "Cut":
         """From a handle per part. `ship` puts them in the graph, so each goes only where it is read."""
-        if not ship:
-            return cls(Parts(len(handles), partial(_load_from, handles)), offsets(lengths), overhead)
-        name = f"table-{uuid4().hex}"
-        graph = {(name, index): handle for index, handle in enumerate(handles)}
-        return cls(Parts(len(graph), _load, graph, [(key,) for key in graph]), offsets(lengths), overhead)
+        parts = Parts.of_data(handles) if ship else Parts(len(handles), handles.__getitem__)
+        return cls(parts.then(methodcaller("load")), offsets(lengths), overhead)
 
 
 class Table(ABC):
@@ -181,14 +178,6 @@ def unique_names(names: Iterable[str]) -> list[str]:
             candidate = f"{name}.{count}"
         taken[candidate] = None
     return list(taken)
-
-
-def _load_from(handles: Sequence[Handle], index: int) -> list[Piece]:
-    return handles[index].load()
-
-
-def _load(index: int, handle: Handle) -> list[Piece]:
-    return handle.load()
 
 
 def _compact(array: Any) -> Any:

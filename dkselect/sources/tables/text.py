@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dkselect.core.options import Options
+from dkselect.core.text import listed
 from dkselect.errors import DataError, OptionError, StorageError
-from dkselect.options import Options
 from dkselect.sources.base import Context
-from dkselect.sources.names import listed
 from dkselect.sources.tables import records
-from dkselect.sources.tables.cells import Census, convert
+from dkselect.sources.tables.cells import CellCounts, convert
 from dkselect.sources.tables.dialect import sniff
 from dkselect.sources.tables.files import File, Files
 from dkselect.sources.tables.table import Column, Cut, Handle, Piece, Table, unique_names
-from dkselect.storage import retrying
+from dkselect.storage.retry import retrying
 
 _MEMORY_BYTES = 2**24
 
@@ -102,18 +102,18 @@ class CsvTable(Table):
     def _parse_all(self, files: list[File]) -> None:
         self._spool = _Spool()
         self._chunks: list[_Chunk] = []
-        self._censuses: dict[str, Census] = {}
+        self._counts: dict[str, CellCounts] = {}
         self._unnamed: set[str] = set()
         notes = [note for file in files for note in self._parse(file, files[0])]
         self.notes = tuple(
             notes if len(notes) < 5 else [*notes[:3], f"Also {len(notes) - 3:,} such remarks."]
         )
-        self._positions = {name: j for j, name in enumerate(self._censuses)}
+        self._positions = {name: j for j, name in enumerate(self._counts)}
         # A separator at the end of each line makes no column.
         self.names = [
             name
-            for name, census in self._censuses.items()
-            if name not in self._unnamed or census.numbers + census.booleans + census.others
+            for name, counts in self._counts.items()
+            if name not in self._unnamed or counts.numbers + counts.booleans + counts.others
         ]
 
     def _parse(self, file: File, first_file: File) -> tuple[str, ...]:
@@ -123,10 +123,10 @@ class CsvTable(Table):
             head = records.read_head(text, skip_rows or 0)
             dialect = sniff(head, file.name, self._sep, self._decimal, skip_rows)
             names = unique_names(name or f"Unnamed: {j}" for j, name in enumerate(dialect.names))
-            if not self._censuses:
-                self._censuses = {name: Census(name, self._decimal) for name in names}
+            if not self._counts:
+                self._counts = {name: CellCounts(name, self._decimal) for name in names}
                 self._unnamed = {name for name, given in zip(names, dialect.names, strict=True) if not given}
-            if differing := sorted(self._censuses.keys() ^ names):
+            if differing := sorted(self._counts.keys() ^ names):
                 raise DataError(
                     f"The files' columns differ: only one of {first_file.name} and {file.name} has "
                     f"{listed(differing)}. Make them alike, or choose files with a glob."
@@ -147,17 +147,17 @@ class CsvTable(Table):
     def _store(self, cells: dict[str, pa.Array], lines: Sequence[int], place: str, first: int) -> None:
         """Keeps the text too: a later chunk may show a column to be text, and any column may be carried."""
         extents = []
-        for name, census in self._censuses.items():
-            values = census.add(cells[name], place, lines)
+        for name, counts in self._counts.items():
+            values = counts.add(cells[name], place, lines)
             buffers = [None if values is None else values.data, *cells[name].buffers()[1:]]
             extents.append([self._spool.put(b"" if buffer is None else buffer) for buffer in buffers])
         self._chunks.append(_Chunk(place, first, len(lines), np.array(extents)))
 
     def column(self, name: str) -> Column:
-        return self._censuses[name].column()
+        return self._counts[name].column()
 
     def field(self, name: str) -> pa.Field:
-        return self._censuses[name].field()
+        return self._counts[name].field()
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
         for stored in self._stored(names, ()):

@@ -1,0 +1,1 @@
+"""Options, progress, and the records that layers share."""

@@ -1,0 +1,110 @@
+"""Every option of a run, as one frozen record that is checked when it is made."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, Literal, Self, get_args
+
+from dkselect.core import keywords
+from dkselect.errors import OptionError
+
+INITS = ("search", "k-means||", "k-means++", "random")
+CRITERIA = get_args(keywords.Criterion)
+CHOICES = {
+    "criterion": CRITERIA,
+    "scale": get_args(keywords.Scale),
+    "metric": get_args(keywords.Metric),
+    "missing": get_args(keywords.Missing),
+    "absent_chunks": get_args(keywords.AbsentChunks),
+}
+CSV = tuple(keywords.CsvOptions.__annotations__)
+RUNNING = tuple(keywords.RunOptions.__annotations__)
+# One plain seeding often misses a group; the search mends that itself.
+_PLAIN_STARTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The defaults. `keywords` says what each option means, and which functions take it."""
+
+    # What is fitted.
+    criterion: str = "auto"
+    init: str = "search"
+    n_init: int | None = None
+    max_iter: int = 300
+    tol: float = 1e-4
+    seed: int = 0
+    scale: str = "auto"
+    metric: str = "euclidean"
+    missing: str = "skip"
+
+    # How the input is read.
+    features: Sequence[str] | None = None
+    feature_dim: str | int | None = None
+    weights: Any = None
+    absent_chunks: str = "error"
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+
+    # Where it runs. None of these changes a result.
+    memory_limit: str | int | None = None
+    checkpoint: keywords.StrPath | Literal[False] | None = None
+    client: Any = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    progress: bool | Callable[..., None] = False
+
+    @classmethod
+    def of(cls, function: str, given: Mapping[str, Any], allowed: type) -> Self:
+        """The options of a call to `function`, which takes only the keys of the TypedDict `allowed`."""
+        for name in given.keys() - allowed.__annotations__:
+            near = difflib.get_close_matches(name, allowed.__annotations__, 1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}.{hint}")
+        return cls(**given)
+
+    @property
+    def n_starts(self) -> int:
+        """`n_init`, or its default."""
+        return self.n_init or (1 if self.init == "search" else _PLAIN_STARTS)
+
+    def refuse(self, names: Iterable[str], inputs: str, this: str) -> None:
+        """Raise if any of `names` was given. They apply to other `inputs`, but not to `this` one."""
+        for name in names:
+            if getattr(self, name) != getattr(Options, name):
+                raise OptionError(f"{name} applies to {inputs}, but {this}. Leave it out.")
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            _check_choice(name, getattr(self, name), choices)
+        _check_choice("init", self.init, INITS)
+        check_integer("max_iter", self.max_iter, least=0)
+        check_integer("seed", self.seed, least=0)
+        if self.n_init is not None:
+            check_integer("n_init", self.n_init, least=1)
+        if self.skip_rows is not None:
+            check_integer("skip_rows", self.skip_rows, least=0)
+        if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
+            raise OptionError(f"tol must be a finite number of at least 0, not {self.tol!r}.")
+        if self.metric == "cosine" and self.scale not in ("auto", "none"):
+            raise OptionError(
+                f'scale="{self.scale}" would change the directions that metric="cosine" compares.'
+            )
+        if self.features is not None:
+            names = (self.features,) if isinstance(self.features, str) else tuple(self.features)
+            if not names or len(set(names)) < len(names):
+                raise OptionError(f"features must name at least one column, each once, not {list(names)}.")
+            object.__setattr__(self, "features", names)
+
+
+def check_integer(name: str, value: object, *, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -1,0 +1,96 @@
+"""Jobs for schedulers, as the command line runs them.
+
+A job publishes all of its outputs or none. Run again, it resumes; once it has finished, it returns the stored
+result and computes nothing.
+"""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Unpack
+
+from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, PredictOptions, StrPath
+from dkselect.core.options import Options
+from dkselect.jobs import stages
+from dkselect.jobs.gates import Gates
+from dkselect.jobs.outcome import Outcome, Outputs
+from dkselect.results.loading import load, model_of
+from dkselect.results.model import Model, labelling_options
+from dkselect.results.selection import Selection
+from dkselect.sweep.request import DEFAULT_KS, Request
+
+
+def select(
+    data: Any,
+    out: StrPath,
+    k: Iterable[int] = DEFAULT_KS,
+    *,
+    criterion: Criterion = "auto",
+    require: Literal["clear"] | None = None,
+    labels: StrPath | None = None,
+    keep: Sequence[str] = (),
+    distance: bool = False,
+    overwrite: bool = False,
+    **options: Unpack[FitOptions],
+) -> Outcome:
+    """Choose K as `select_k` does, and write the run to `out`.
+
+    require: raise a GateError, and write no labels, unless the status is this one.
+    labels: where to write the labels of `data`, with `keep` and `distance` as in `Model.write_labels`.
+    overwrite: replace what another job of dkselect's wrote there.
+    """
+    request = Request.for_sweep(k, criterion, options)
+    return stages.train(data, request, Outputs(out, labels, keep, distance, overwrite), Gates(require))
+
+
+def fit(
+    data: Any,
+    out: StrPath,
+    k: int,
+    *,
+    labels: StrPath | None = None,
+    keep: Sequence[str] = (),
+    distance: bool = False,
+    overwrite: bool = False,
+    **options: Unpack[FitOptions],
+) -> Outcome:
+    """Fit `k` centres, and write the run to `out`. The other arguments are those of `select`."""
+    return stages.train(
+        data, Request.for_fit(k, options), Outputs(out, labels, keep, distance, overwrite), Gates()
+    )
+
+
+def predict(
+    run: StrPath | Selection | Model,
+    data: Any,
+    out: StrPath,
+    k: int | None = None,
+    *,
+    keep: Sequence[str] = (),
+    distance: bool = False,
+    overwrite: bool = False,
+    max_skipped_share: float | None = None,
+    max_share_shift: float | None = None,
+    max_distance_ratio: float | None = None,
+    **options: Unpack[PredictOptions],
+) -> Outcome:
+    """Write the labels of `data` to `out`, by the chosen model of `run` or the one with `k` clusters.
+
+    If a drift figure is above its limit, no labels are published, and a GateError is raised.
+    """
+    result = (
+        run
+        if isinstance(run, Selection | Model)
+        else load(run, storage_options=options.get("storage_options"))
+    )
+    if k is None and isinstance(result, Selection) and result.status == "range_too_small":
+        warnings.warn(f"The run's range of K was too small; labelling with K = {result.k}.", stacklevel=2)
+    model, gates = model_of(result, k), Gates(None, max_skipped_share, max_share_shift, max_distance_ratio)
+    settings = labelling_options(model, data, "predict", options)
+    return stages.label(data, model, settings, Outputs(None, out, keep, distance, overwrite), gates)
+
+
+def convert(
+    data: Any, out: StrPath, *, overwrite: bool = False, **options: Unpack[ConvertOptions]
+) -> Outcome:
+    """Copy any input to a zarr matrix, as `dkselect.convert` does."""
+    return stages.convert(data, out, Options.of("convert", options, ConvertOptions), overwrite, reuse=True)

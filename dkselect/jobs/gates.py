@@ -1,0 +1,52 @@
+"""The conditions under which a job may publish labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from dkselect.errors import OptionError
+from dkselect.results.model import Model
+from dkselect.results.selection import Selection
+
+_FIGURES = ("skipped_share", "share_shift", "distance_ratio")
+
+
+@dataclass(frozen=True)
+class Gates:
+    """Each is open if it is None."""
+
+    require: str | None = None
+    max_skipped_share: float | None = None
+    max_share_shift: float | None = None
+    max_distance_ratio: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.require not in (None, "clear"):
+            raise OptionError(f'require must be "clear" or None, not {self.require!r}.')
+        for name, limit in vars(self).items():
+            if (
+                name != "require"
+                and limit is not None
+                and not (isinstance(limit, Real) and float(limit) >= 0)
+            ):
+                raise OptionError(f"{name} must be a number of at least 0, not {limit!r}.")
+
+    def failed_by_result(self, result: Selection | Model, labelled: bool) -> tuple[str, ...]:
+        if isinstance(result, Model):
+            return ()
+        if self.require and result.status != self.require:
+            return (f"The status is {result.status}, not {self.require}",)
+        if labelled and result.status == "range_too_small":
+            return ("The range of K is too small. Widen --k, or choose a K with dkselect predict --k",)
+        return ()
+
+    def failed_by_drift(self, figures: Mapping[str, Any]) -> tuple[str, ...]:
+        """A figure that is undefined, as for an empty input, fails its gate."""
+        failures = []
+        for name in _FIGURES:
+            value, limit = figures[name], getattr(self, f"max_{name}")
+            if limit is not None and (value is None or value > limit):
+                found = "undefined" if value is None else f"{value:.4g}"
+                failures.append(f"{name} is {found}, against a limit of {limit:g}")
+        return tuple(failures)

@@ -1,0 +1,146 @@
+"""Lloyd's algorithm on all the rows, for any number of models at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.core.blocks import Block
+from dkselect.core.options import Options
+from dkselect.features.space import Space
+from dkselect.kernels.codebook import Codebook
+from dkselect.kernels.types import Floats
+from dkselect.kmeans.summary import farthest
+from dkselect.passes.dataset import Dataset
+
+# Above this many centres a tile's scores leave the cache, so a block meets the models in batches.
+_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One run of Lloyd's algorithm. Once `done`, the sizes and SSE are those of exactly these centres.
+
+    centers: (K, n_features) in the data's own units. sizes, cluster_sse: (K,).
+    """
+
+    centers: Floats
+    sizes: Floats
+    cluster_sse: Floats
+    n_iter: int = 0
+    done: bool = False
+    converged: bool = False
+
+    @classmethod
+    def start(cls, centers: Floats) -> "Fit":
+        return cls(centers, np.zeros(len(centers)), np.zeros(len(centers)))
+
+    def reordered(self, order: NDArray[Any]) -> "Fit":
+        return replace(
+            self, centers=self.centers[order], sizes=self.sizes[order], cluster_sse=self.cluster_sse[order]
+        )
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @property
+    def sse(self) -> float:
+        return float(self.cluster_sse.sum())
+
+
+def advance(fits: Sequence[Fit], data: Dataset, space: Space, options: Options) -> list[Fit]:
+    """One pass: measure every unfinished fit, then finish it or move its centres."""
+    live = [fit for fit in fits if not fit.done]
+    ends = np.cumsum([fit.k for fit in live])
+    batches: dict[int, list[Fit]] = {}
+    for end, fit in zip(ends, live, strict=True):
+        batches.setdefault(end // _BATCH, []).append(fit)
+    codebooks = [
+        space.codebook(np.concatenate([fit.centers for fit in batch]), [fit.k for fit in batch])
+        for batch in batches.values()
+    ]
+    stage = f"Lloyd step {max(fit.n_iter for fit in live) + 1}"
+    totals = data.reduce(stage, partial(_totals, codebooks), sum(fit.centers.nbytes for fit in live))
+    stepped = (
+        _step(fit, totals[end - fit.k : end], data, space, options)
+        for end, fit in zip(ends, live, strict=True)
+    )
+    return [fit if fit.done else next(stepped) for fit in fits]
+
+
+def choose(fits: Sequence[Fit], data: Dataset, space: Space) -> list[Fit]:
+    """The best finished fit of each K, by rising K.
+
+    One that is worse than the K before it starts again, from that one's centres and the farthest rows.
+    """
+    best = {fit.k: fit for fit in sorted(fits, key=lambda fit: fit.sse)[::-1]}
+    chosen: list[Fit] = []
+    leader = None
+    for k, fit in sorted(best.items()):
+        if leader is None or fit.sse <= leader.sse:
+            leader = fit
+            chosen.append(fit)
+            continue
+        far = farthest(data, space.codebook(leader.centers), k - leader.k)
+        centers = np.concatenate([leader.centers, space.as_centers(far.rows)])
+        if len(far.rows):
+            chosen.append(Fit.start(centers[np.arange(k).clip(max=len(centers) - 1)]))
+        else:
+            # Every row lies on a centre already, so the further clusters stay empty.
+            sizes, sse = (np.pad(values, (0, k - leader.k)) for values in (leader.sizes, leader.cluster_sse))
+            chosen.append(
+                replace(
+                    leader, centers=np.resize(centers, (k, centers.shape[1])), sizes=sizes, cluster_sse=sse
+                )
+            )
+    return chosen
+
+
+def _totals(codebooks: Sequence[Codebook], block: Block) -> Floats:
+    return np.concatenate([codebook.totals(block.rows, block.weights) for codebook in codebooks])
+
+
+def _step(fit: Fit, totals: Floats, data: Dataset, space: Space, options: Options) -> Fit:
+    offsets, cluster_sse, sizes = totals[:, :-2], totals[:, -2].copy(), totals[:, -1].copy()
+    sse, may_move = cluster_sse.sum(), fit.n_iter < options.max_iter
+    empty = np.flatnonzero(sizes == 0) if sse > 0 else np.empty(0, int)
+    if len(empty) and may_move:
+        return replace(
+            fit, centers=_refill(fit.centers, offsets, sizes, empty, data, space), n_iter=fit.n_iter + 1
+        )
+
+    centers = _means(fit.centers, offsets, sizes, space)
+    steps = space.scale(centers - fit.centers)
+    gain = np.vdot(steps, 2 * offsets - sizes[:, None] * steps)
+    # At a fixed point, rounding still leaves steps of a few ulps.
+    converged = not len(empty) and bool(
+        gain <= max(options.tol, 1e-22) * sse
+        or (np.abs(centers - fit.centers) <= 1e-15 * np.abs(centers)).all()
+    )
+    if converged or not may_move:
+        return Fit(fit.centers, sizes, cluster_sse, fit.n_iter + may_move, True, converged)
+    return replace(fit, centers=centers, n_iter=fit.n_iter + 1)
+
+
+def _means(centers: Floats, offsets: Floats, sizes: Floats, space: Space) -> Floats:
+    """A centre with no rows, or under cosine with rows that cancel out, stays where it is."""
+    means = centers + space.restore(offsets / np.where(sizes > 0, sizes, np.inf)[:, None])
+    return space.centers_of(means, centers)
+
+
+def _refill(
+    centers: Floats, offsets: Floats, sizes: Floats, empty: np.ndarray, data: Dataset, space: Space
+) -> Floats:
+    """A step in which each empty cluster takes one of the farthest rows from the cluster that had it."""
+    codebook = space.codebook(centers)
+    far = farthest(data, codebook, len(empty))
+    rows, donors = space.as_centers(far.rows), codebook.label(far.rows)
+    offsets, left = offsets.copy(), sizes - np.bincount(donors, far.weights, len(sizes))
+    np.subtract.at(offsets, donors, space.scale(rows - centers[donors]) * far.weights[:, None])
+    moved = _means(centers, offsets, np.where(left > 1e-9 * sizes, left, 0), space)
+    moved[empty[: len(rows)]] = rows
+    return moved

@@ -1,0 +1,1 @@
+"""What users hold: models, selections and labels, and the run folder that stores them."""

@@ -1,0 +1,263 @@
+"""One fitted set of centres."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dkselect.core.blocks import Schema
+from dkselect.core.keywords import Metric, PredictOptions, StrPath
+from dkselect.core.options import CSV, Options
+from dkselect.core.training import Training
+from dkselect.errors import DataError
+from dkselect.features.space import Space
+from dkselect.kernels.types import Floats
+from dkselect.passes.inputs import Input, opened, output_for, path_of, source_of
+from dkselect.passes.runner import Runner
+from dkselect.report.view import Sweep, View
+from dkselect.results.baseline import baseline
+from dkselect.results.labelling import Labeller, Labelling, ratio
+from dkselect.results.result import Result
+from dkselect.storage.files import explained
+from dkselect.storage.identity import digest
+from dkselect.storage.output import DATASET, Output, claim
+from dkselect.storage.records import Record, plain
+
+PER_CLUSTER = ("centers", "sizes", "cluster_sse", "cluster_ids")
+_REMEMBERED = ("feature_dim", "absent_chunks", *CSV)
+
+
+@dataclass(frozen=True)
+class IdMapping:
+    """How a model's cluster ids follow from those of the earlier model it started from."""
+
+    kept: list[int]
+    """The ids that carry on."""
+    moved: list[float]
+    """Along `kept`, how far each centre moved, in the scaled space."""
+    new: list[int]
+    """The ids given for the first time."""
+    retired: list[int]
+    """The earlier ids that have no successor."""
+    next_id: int
+    """No model of this line has used it, or any above it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Result):
+    """K centres, and how well they fit. To label by other centres, use `from_centers`."""
+
+    centers: Floats
+    """(k, n_features) in the data's own units. Largest cluster first, unless `init` gave centres or ids."""
+    sizes: NDArray[np.int64] | Floats
+    """(k,) rows per cluster, or their total weight if weights were given."""
+    cluster_sse: Floats
+    """(k,) each cluster's share of `sse`."""
+    cluster_ids: NDArray[np.int32]
+    """(k,) the label of each centre: 0 to k - 1, unless kept from an earlier model."""
+    n_iter: int
+    """Lloyd steps taken on all rows."""
+    converged: bool
+    """Whether `tol`, and not `max_iter`, ended the steps."""
+    space: Space
+    """Where distances are measured."""
+    schema: Schema
+    """How to find the same features in other data."""
+    training: Training
+    """How the run went."""
+    mapping: IdMapping | None = None
+    """How the ids follow from those of an earlier model, if `init` was one."""
+
+    @classmethod
+    def from_centers(
+        cls, centers: ArrayLike, *, feature_names: Sequence[str] | None = None, metric: Metric = "euclidean"
+    ) -> Self:
+        """A model that labels by the given (k, n_features) centres, unscaled. It has seen no rows."""
+        points = checked_centers(centers, Options(metric=metric).metric)
+        k, n_features = points.shape
+        names = None if feature_names is None else tuple(feature_names)
+        if names is not None and len(names) != n_features:
+            raise DataError(f"There are {len(names)} feature names for centres of {n_features} features.")
+        space = Space.plain(n_features, metric)
+        points = space.project(points)
+        training = Training(0, 0, 0, points.mean(axis=0), points.std(axis=0), settings={"metric": metric})
+        counts = np.zeros(k, np.int64), np.zeros(k), np.arange(k, dtype=np.int32)
+        return cls(points, *counts, 0, False, space, Schema(n_features, names, names), training)
+
+    @property
+    def k(self) -> int:
+        """The number of clusters."""
+        return len(self.centers)
+
+    @property
+    def sse(self) -> float:
+        """The sum of squared distances from all rows to exactly these centres, in the scaled space."""
+        return float(self.cluster_sse.sum())
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """One for each column of `centers`, or None if the input names none."""
+        return self.schema.feature_names
+
+    def predict(self, data: Any, **options: Unpack[PredictOptions]) -> Any:
+        """Each row's cluster id as int32, or -1 for an invalid row, in the shape of `data` less its features.
+
+        In memory for data in memory, and lazy otherwise. `options` say how to read it and where to run.
+        """
+        if not options and self._is_matrix(data):
+            return self._labeller.label_matrix(data)
+        settings = labelling_options(self, data, "predict", options)
+        label = replace(self._labeller, strict=settings.missing == "error")
+        with Runner(settings) as runner:
+            source = source_of(data, settings, runner, self.schema)
+            return source.predict(label, lambda parts: runner.collect("Labelling", parts, source.task_bytes))
+
+    def write_labels(
+        self,
+        data: Any,
+        out: StrPath,
+        *,
+        keep: Sequence[str] = (),
+        distance: bool = False,
+        overwrite: bool = False,
+        **options: Unpack[PredictOptions],
+    ) -> Labelling:
+        """Have the workers write labels to the folder `out`: zarr for an array, Parquet for a table.
+
+        keep: table columns to carry beside the label; id columns always are.
+        distance: also write each row's distance to its centre, in the scaled space.
+        overwrite: replace labels that dkselect wrote there. Nothing else is ever replaced.
+        """
+        settings = labelling_options(self, data, "write_labels", options)
+        place = output_for(data, out, settings.storage_options)
+        with opened(data, settings, self.schema, [place]) as found, claim(place, DATASET) as output:
+            output.check_free(overwrite=overwrite)
+            labelling = draft_labels(
+                self, found, output, (keep,) if isinstance(keep, str) else keep, distance
+            )
+            output.publish(labelling.to_dict())
+        return labelling
+
+    def __repr__(self) -> str:
+        return f"Model(k={self.k}, n_rows={self.n_rows}, sse={self.sse:.6g})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less the cached codebook, whose layout is no promise."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _labeller(self) -> Labeller:
+        return Labeller(self.space.codebook(self.centers), self.cluster_ids)
+
+    def _is_matrix(self, data: Any) -> bool:
+        return (
+            type(data) is np.ndarray
+            and data.shape[1:] == (self.schema.n_features,)
+            and data.dtype.kind in "biuf"
+            and self.schema.feature_dim in (None, 1, -1)
+        )
+
+    def _view(self, sweep: Sweep | None = None) -> View:
+        shares = self.sizes / self.sizes.sum() if self.n_rows else np.full(self.k, 1 / self.k)
+        return View(
+            centers=self.centers,
+            cluster_ids=self.cluster_ids,
+            sizes=self.sizes,
+            shares=shares,
+            sse=self.sse,
+            n_iter=self.n_iter,
+            converged=self.converged,
+            space=self.space,
+            feature_names=self.feature_names,
+            training=self.training,
+            baseline=baseline(self, shares),
+            sweep=sweep,
+        )
+
+    def _summary(self) -> dict[str, Any]:
+        names = (
+            *("k", "sse", "n_rows", "n_skipped", "passes", "resumed", "seed", "n_iter", "converged"),
+            *("feature_names", "cluster_ids", "sizes", "cluster_sse", "notes"),
+        )
+        return {name: getattr(self, name) for name in names} | {
+            "mapping": self.mapping and asdict(self.mapping)
+        }
+
+    def _stored(self) -> tuple[dict[str, Any], Record]:
+        return store_models([self])
+
+
+def checked_centers(centers: ArrayLike, metric: str) -> NDArray[np.float64]:
+    """A float64 copy of centres that a user gave."""
+    try:
+        points = np.array(centers, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise DataError(
+            f"The centres must be numbers of shape (k, n_features), not {type(centers)}."
+        ) from None
+    if points.ndim != 2 or not points.size:
+        raise DataError(f"The centres must have the shape (k, n_features), not {points.shape}.")
+    cosine = metric == "cosine"
+    valid = np.isfinite(points).all(axis=1) & (points.any(axis=1) | (not cosine))
+    if not valid.all():
+        raise DataError(f"Centre {valid.argmin()} has NaN or infinity{', or no direction' * cosine}.")
+    return points
+
+
+def labelling_options(model: Model, data: Any, function: str, given: Mapping[str, Any]) -> Options:
+    """The data that `model` was fitted on is read as it was then, unless `given` says otherwise."""
+    training = model.training
+    if training.input is not None and training.input == path_of(data):
+        given = {name: value for name, value in training.settings.items() if name in _REMEMBERED} | {**given}
+    return Options.of(function, given, PredictOptions)
+
+
+def draft_labels(
+    model: Model, found: Input, output: Output, keep: Sequence[str], distance: bool
+) -> Labelling:
+    """Write the labels of `found` into the draft of `output`."""
+    label = replace(model._labeller, strict=found.options.missing == "error", counted=True)
+    with explained(output.place, "written"):
+        tally = found.source.write_labels(
+            label, output.draft, found.writing("Writing labels", output), keep=tuple(keep), distance=distance
+        )
+    found.check_unchanged()
+    total = float(model.sizes.sum())
+    return Labelling(
+        cluster_ids=model.cluster_ids,
+        sizes=tally.sizes,
+        n_skipped=tally.n_skipped,
+        sse=tally.sse,
+        training_shares=model.sizes / (total or np.nan),
+        training_mean_squared_distance=ratio(model.sse, total),
+    )
+
+
+def store_models(models: Iterable[Model]) -> tuple[dict[str, Any], Record]:
+    """The models of one run, as values for result.json and arrays."""
+    entries = {}
+    arrays: Record = {}
+    for model in models:
+        mapping = model.mapping and asdict(model.mapping)
+        entries[model.k] = {"n_iter": model.n_iter, "converged": model.converged, "mapping": mapping}
+        arrays |= {f"{name}_{model.k}": getattr(model, name) for name in PER_CLUSTER}
+    training, (space_values, space_arrays) = model.training, model.space.stored()
+    values = {
+        "options": training.settings,
+        "input": {"path": training.input, "identity": training.identity},
+        "schema": asdict(model.schema),
+        **space_values,
+        "models": entries,
+    }
+    return values, {**space_arrays, "mean": training.mean, "std": training.std, **arrays}
+
+
+def fingerprint(model: Model) -> str:
+    """A digest of all that decides a model's labels, and the ids of its successors."""
+    values, arrays = model.space.stored()
+    every = model.centers, model.cluster_ids, *arrays.values(), model.sizes, model.cluster_sse
+    facts = [*values.values(), vars(model.schema), model.mapping and model.mapping.next_id]
+    return digest([digest(b"".join(array.tobytes() for array in every)), plain(facts)])
