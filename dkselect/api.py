@@ -18,12 +18,12 @@ def select_k(
 ) -> Selection:
     """Fit k-means for every K in `k`, and choose one.
 
-    data: a path or URL (zarr, .npy, Parquet, CSV), or a NumPy, Dask, zarr, xarray or pandas object.
+    data: paths, URLs or a glob; a NumPy, Dask, zarr, xarray or pandas object; or any Arrow stream.
     k: a range or an increasing list.
     criterion: the rule that chooses.
     options: what is fitted (init, n_init, max_iter, tol, seed, scale, metric, missing); how the data is
-        read (features, feature_dim, weights, absent_chunks, sep, decimal, encoding, skip_rows); and where
-        it runs (memory_limit, checkpoint, client, storage_options, progress).
+        read (features, feature_dim, ids, weights, absent_chunks, sep, decimal, encoding, skip_rows); and
+        where it runs (memory_limit, checkpoint, client, storage_options, progress).
 
     Raises DataError for unusable data and OptionError for an impossible option; both are ValueErrors.
     """

@@ -1,6 +1,5 @@
 """`dkselect.KMeans`: scikit-learn's estimator protocol in front of `fit` and `select_k`."""
 
-import sys
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -10,10 +9,13 @@ from numpy.typing import NDArray
 
 from dkselect import api
 from dkselect.core.keywords import Criterion, Metric, PredictOptions
+from dkselect.core.options import Options
 from dkselect.errors import DataError, InvalidRowsError, OptionError
 from dkselect.kernels.codebook import Codebook
+from dkselect.passes.runner import Runner
 from dkselect.results.model import Model
 from dkselect.results.selection import Selection
+from dkselect.sources import open_source
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -129,7 +131,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         rows, model = self._rows(X), self._model()
         if isinstance(rows, np.ndarray):
             return _distances(rows, model)
-        rows = _row_blocks(rows)
         meta = _distances(np.empty((0, rows.shape[1]), rows.dtype), model)
         return rows.map_blocks(_distances, model, chunks=(rows.chunks[0], (model.k,)), meta=meta)
 
@@ -141,7 +142,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if isinstance(rows, np.ndarray):
             squares = _squares(rows, codebook)
         else:
-            squares = _row_blocks(rows).map_blocks(_squares, codebook, drop_axis=1, meta=np.empty(0))
+            squares = rows.map_blocks(_squares, codebook, drop_axis=1, meta=np.empty(0))
         return -float((squares if weights is None else squares * weights).sum())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,11 +188,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         }
 
     def _rows(self, X: Any, reset: bool = False) -> Any:
-        """X as a NumPy, Dask or zarr matrix, its features checked against those of the fit."""
+        """X as a NumPy or Dask matrix of the values that are clustered, checked against those of the fit."""
         if not reset:
             check_is_fitted(self)
-        zarr = sys.modules.get("zarr")
-        if not is_dask_collection(X) and not (zarr and isinstance(X, zarr.Array)):
+        library = type(X).__module__.partition(".")[0]
+        if not is_dask_collection(X) and library not in ("zarr", "xarray", "h5py", "netCDF4"):
+            X = X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X
             # NaN is found by the passes, at no cost.
             rows = validate_data(self, X, reset=reset, ensure_all_finite=False)
             return rows.astype(np.float64) if rows.dtype == object else rows
@@ -200,7 +202,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         # scikit-learn would load X to look at it, so it gets an empty likeness.
         likeness = X.head(0, compute=False) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
         validate_data(self, likeness, reset=reset, skip_check_array=True)
-        return _as_array(X)
+        if hasattr(X, "columns"):
+            return _as_array(X)
+        # Packed values, nodata and lost chunks are for the reader to tell.
+        with Runner(options := Options(feature_dim=1)) as runner:
+            source: Any = open_source(X, options, runner.context)
+        return source.matrix() if library == "zarr" or is_dask_collection(X) else source.matrix().compute()
 
     def _model(self) -> Model:
         """The fitted model, with `cluster_centers_` as they are now: people reorder and replace them."""
@@ -233,12 +240,6 @@ def _as_array(lazy: Any) -> Any:
     if hasattr(lazy, "to_dask_array"):
         return lazy.astype(np.float64).to_dask_array()
     return lazy.data if hasattr(lazy, "dims") else lazy
-
-
-def _row_blocks(rows: Any) -> Any:
-    import dask.array as da
-
-    return da.asarray(rows).rechunk({1: -1})
 
 
 def _weighted(rows: Any, sample_weight: Any) -> tuple[Any, Any]:
@@ -281,7 +282,7 @@ def _distances(rows: NDArray[Any], model: Model) -> NDArray[Any]:
             shifted = points - origin
             norms = np.einsum("ij,ij->i", shifted, shifted)[:, None]
             squares = shifted @ pulls
-        if not np.isfinite(norms).all():
+        if not np.isfinite(norms).all() or (norms.max() > 1e70 and not model.space.valid(points).all()):
             raise DataError(_INVALID)
         squares += center_norms
         squares += norms

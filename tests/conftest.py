@@ -63,3 +63,17 @@ def blobs():
         return centers[groups] + rng.normal(0, spread, (n_rows, n_features)), groups
 
     return make
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Runs the test in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def three(blobs):
+    """A table of 1,200 rows, in three groups along the columns a, b and c."""
+    import pandas as pd
+
+    return pd.DataFrame(blobs(1200, 3, 3)[0] * 20 + 50, columns=list("abc"))

@@ -15,7 +15,7 @@ _EXIT_CODES = (
     "Exit codes: 0 done; 2 usage; 3 bad data (retrying won't help); 4 cluster or storage fault (retry); "
     "5 a gate failed; 130 and 143 interrupted."
 )
-_DATA = "a path or URL: a zarr array or group, .npy, Parquet or CSV"
+_DATA = "paths, URLs or a glob: zarr, .npy, Parquet, Arrow, CSV, GeoTIFF, netCDF or HDF5"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,8 +51,8 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         "predict", "label data with a finished run, and measure its drift", "RUN DATA --out PATH"
     )
     _stored(predict)
-    predict.add_argument("data", metavar="DATA", help=_DATA)
-    _out(predict, "PATH", "the labels: zarr for an array, a Parquet folder for a table")
+    predict.add_argument("data", metavar="DATA", nargs="+", help=_DATA)
+    _out(predict, "PATH", "the labels: .csv, .tif or .nc; else zarr, or Parquet for a table")
     _labels(predict)
     _choice(predict, "missing", "rows with NaN, infinity or nodata are labelled -1, or stop the run")
     gate = predict.add_argument_group("gates (exit 5, and publish no labels, above the limit)").add_argument
@@ -67,7 +67,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     _common(show)
 
     convert = command("convert", "copy any input to a zarr matrix, for repeated runs", "DATA OUT.zarr")
-    convert.add_argument("data", metavar="DATA", help=_DATA)
+    convert.add_argument("data", metavar="DATA", nargs="+", help=_DATA)
     convert.add_argument("out", metavar="OUT.zarr", help="the store to write")
     _overwrite(convert)
     _reading(convert, weights=True)
@@ -76,10 +76,14 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _training(parser: _Parser) -> None:
-    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("data", metavar="DATA", nargs="+", help=_DATA)
     _out(parser, "RUN", "the run folder to write")
     parser.add_argument("--labels", metavar="PATH", help="also write each row's label there")
     _labels(parser)
+
+    parser.add_argument(
+        "--max-skipped-share", type=float, metavar="X", help="exit 5 if more rows are invalid"
+    )
 
     group = parser.add_argument_group("fitting")
     add = group.add_argument
@@ -123,7 +127,8 @@ def _reading(parser: _Parser, *, weights: bool) -> None:
     group = parser.add_argument_group("reading the data")
     add = group.add_argument
     add("--features", type=_names, action="extend", metavar="A,B,C", help="columns or variables to use")
-    add("--feature-dim", type=_dimension, metavar="DIM", help="the name or number of a cube's feature axis")
+    add("--feature-dim", type=_dimensions, metavar="DIM", help="a cube's feature axis, or several: lat,lon")
+    add("--ids", type=_names, metavar="A,B", help='the columns that labels carry as their key; "" for none')
     if weights:
         add("--weights", metavar="NAME", help="a column or variable, or the path of an array, of row weights")
     _choice(group, "absent_chunks", "what a zarr chunk that isn't there means")
@@ -173,5 +178,5 @@ def _names(text: str) -> list[str]:
     return next(csv.reader([text], skipinitialspace=True))
 
 
-def _dimension(text: str) -> str | int:
-    return int(text) if re.fullmatch(r"-?\d+", text) else text
+def _dimensions(text: str) -> list[str | int]:
+    return [int(name) if re.fullmatch(r"-?\d+", name) else name for name in _names(text)]

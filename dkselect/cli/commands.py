@@ -33,6 +33,8 @@ def run(arguments: dict[str, Any], messages: Messages) -> None:
         result = stored(given["run"])
         return display.result(model_of(result, given["k"]) if "k" in given else result, messages, as_json)
 
+    if len(given["data"]) == 1:
+        (given["data"],) = given["data"]
     given.setdefault("progress", not given.pop("quiet", False))
     if "init_k" in given:
         if given.get("init", INITS[0]) in INITS or given["init"].endswith(".npy"):

@@ -6,6 +6,7 @@ from typing import Any
 
 from dkselect import report
 from dkselect.cli.messages import Messages
+from dkselect.core.text import listed
 from dkselect.jobs.outcome import Outcome
 from dkselect.results.loading import model_of
 from dkselect.results.model import Model
@@ -20,7 +21,7 @@ def outcome(done: Outcome, messages: Messages, as_json: bool) -> None:
         _print_json(done.to_dict(), messages)
     elif done.result is None:
         messages.notes(done.notes)
-    elif done.out is None:
+    elif done.kind == "predict":
         messages.notes(done.notes)
         _drift(done.figures, messages)
     else:
@@ -30,7 +31,9 @@ def outcome(done: Outcome, messages: Messages, as_json: bool) -> None:
             f"{done.figures['n_rows']:,} rows of {done.figures['n_features']:,} features are in {written}."
         )
     elif written:
-        messages.tell(f"{'Results' if done.out else 'Labels'} are in {written}.")
+        ids = done.figures.get("ids") if done.labels else None
+        keyed = f" The labels carry {listed(ids)} as their key (--ids chooses)." if ids else ""
+        messages.tell(f"{'Results' if done.out else 'Labels'} are in {written}.{keyed}")
 
 
 def result(result: Selection | Model, messages: Messages, as_json: bool) -> None:

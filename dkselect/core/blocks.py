@@ -70,10 +70,12 @@ class Schema:
 
     feature_names: one per feature, or None where the input names none.
     features: the columns or variables they came from (a vector column holds many features).
-    feature_dim: the dimension of a cube that held them.
+    feature_dim: the dimension of a cube that held them, or several.
+    units: what each of those variables declared, "" if nothing; None if none did.
     """
 
     n_features: int
     feature_names: tuple[str, ...] | None = None
     features: tuple[str, ...] | None = None
-    feature_dim: str | int | None = None
+    feature_dim: str | int | tuple[str | int, ...] | None = None
+    units: tuple[str, ...] | None = None

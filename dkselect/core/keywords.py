@@ -12,7 +12,7 @@ Criterion = Literal[
 ]
 Scale = Literal["auto", "none", "standard", "minmax"]
 Metric = Literal["euclidean", "cosine"]
-Missing = Literal["skip", "error"]
+Missing = Literal["auto", "skip", "error"]
 AbsentChunks = Literal["error", "fill", "skip"]
 
 
@@ -47,8 +47,10 @@ class ReadOptions(CsvOptions, RunOptions, total=False):
 
     features: Sequence[str] | None
     """Columns of a table, or variables or bands of an array. By default, the numeric ones less the ids."""
-    feature_dim: str | int | None
-    """The name or number of the dimension that holds a cube's features."""
+    feature_dim: str | int | Sequence[str | int] | None
+    """The name or number of the dimension that holds a cube's features, or a list of several."""
+    ids: Sequence[str] | None
+    """The columns that labels carry as their key; empty for none. By default, the fewest that will do."""
     absent_chunks: AbsentChunks
     """Whether a zarr chunk that isn't stored stops the run, reads as the fill value, or is left out."""
 
@@ -57,7 +59,8 @@ class PredictOptions(ReadOptions, total=False):
     """The options of whatever labels rows."""
 
     missing: Missing
-    """Whether rows with NaN, infinity or nodata are left out and labelled -1, or stop the run."""
+    """Rows with NaN, infinity or nodata are left out and labelled -1, or stop the run. "auto" leaves them
+    out unless they are most of a table or matrix."""
 
 
 class ConvertOptions(ReadOptions, total=False):

@@ -38,11 +38,12 @@ class Options:
     seed: int = 0
     scale: str = "auto"
     metric: str = "euclidean"
-    missing: str = "skip"
+    missing: str = "auto"
 
     # How the input is read.
     features: Sequence[str] | None = None
-    feature_dim: str | int | None = None
+    feature_dim: str | int | tuple[str | int, ...] | None = None
+    ids: Sequence[str] | None = None
     weights: Any = None
     absent_chunks: str = "error"
     sep: str | None = None
@@ -93,6 +94,16 @@ class Options:
             raise OptionError(
                 f'scale="{self.scale}" would change the directions that metric="cosine" compares.'
             )
+        if self.ids is not None:
+            object.__setattr__(
+                self, "ids", (self.ids,) if isinstance(self.ids, str) else tuple(map(str, self.ids))
+            )
+        if isinstance(dims := self.feature_dim, list | tuple):
+            if not dims or len(set(dims)) < len(dims):
+                raise OptionError(
+                    f"feature_dim must name at least one dimension, each once, not {list(dims)}."
+                )
+            object.__setattr__(self, "feature_dim", tuple(dims) if len(dims) > 1 else dims[0])
         if self.features is not None:
             names = (self.features,) if isinstance(self.features, str) else tuple(self.features)
             if not names or len(set(names)) < len(names):

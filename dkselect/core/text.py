@@ -1,9 +1,14 @@
 """Users' names and values in messages."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_LISTED = 30
+_SECRET = re.compile(
+    r"(^|_)((api|access|auth|private|secret|license|licence|ssh|signing|encryption|session|stripe)_?key|secret|token"
+    r"|password|credentials?|ssn|passport|national|tax|citizen|aadhaar|social_security|drivers?_licen[cs]e)(_|id$|$)"
+)
 
 
 def printable(text: object) -> str:
@@ -33,3 +38,8 @@ def unknown(
     hint = f' Did you mean "{spare[near[0]]}"?' if near else ""
     lacking = listed(f'"{name}"' for name in missing)
     return f"{title} has no {kind} {lacking}.{hint} It has: {listed(known)}."
+
+
+def is_secret(name: str) -> bool:
+    """Whether a column's name says that its values grant access, or identify a person to the state."""
+    return bool(_SECRET.search("_".join(re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)).lower()))

@@ -20,6 +20,7 @@ class Training:
     settings: the options that decide the result, as plain JSON values.
     identity: a digest of the input, or None if it has none.
     input: its path without credentials, or None.
+    stores: the files and folders behind an input that is no path. They are not saved.
     """
 
     n_rows: int
@@ -32,6 +33,7 @@ class Training:
     settings: dict[str, Any] = field(default_factory=dict)
     identity: str | None = None
     input: str | None = None
+    stores: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         freeze(self.mean, self.std)

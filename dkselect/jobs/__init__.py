@@ -30,6 +30,7 @@ def select(
     keep: Sequence[str] = (),
     distance: bool = False,
     overwrite: bool = False,
+    max_skipped_share: float | None = None,
     **options: Unpack[FitOptions],
 ) -> Outcome:
     """Choose K as `select_k` does, and write the run to `out`.
@@ -37,9 +38,11 @@ def select(
     require: raise a GateError, and write no labels, unless the status is this one.
     labels: where to write the labels of `data`, with `keep` and `distance` as in `Model.write_labels`.
     overwrite: replace what another job of dkselect's wrote there.
+    max_skipped_share: fail in the same way if a larger share of the rows is invalid.
     """
-    request = Request.for_sweep(k, criterion, options)
-    return stages.train(data, request, Outputs(out, labels, keep, distance, overwrite), Gates(require))
+    gates = Gates(require, max_skipped_share)
+    request = Request.for_sweep(k, criterion, gates.relax(options))
+    return stages.train(data, request, Outputs(out, labels, keep, distance, overwrite), gates)
 
 
 def fit(
@@ -51,12 +54,13 @@ def fit(
     keep: Sequence[str] = (),
     distance: bool = False,
     overwrite: bool = False,
+    max_skipped_share: float | None = None,
     **options: Unpack[FitOptions],
 ) -> Outcome:
     """Fit `k` centres, and write the run to `out`. The other arguments are those of `select`."""
-    return stages.train(
-        data, Request.for_fit(k, options), Outputs(out, labels, keep, distance, overwrite), Gates()
-    )
+    gates = Gates(None, max_skipped_share)
+    request = Request.for_fit(k, gates.relax(options))
+    return stages.train(data, request, Outputs(out, labels, keep, distance, overwrite), gates)
 
 
 def predict(
@@ -85,7 +89,7 @@ def predict(
     if k is None and isinstance(result, Selection) and result.status == "range_too_small":
         warnings.warn(f"The run's range of K was too small; labelling with K = {result.k}.", stacklevel=2)
     model, gates = model_of(result, k), Gates(None, max_skipped_share, max_share_shift, max_distance_ratio)
-    settings = labelling_options(model, data, "predict", options)
+    settings = labelling_options(model, data, "predict", gates.relax(options))
     return stages.label(data, model, settings, Outputs(None, out, keep, distance, overwrite), gates)
 
 

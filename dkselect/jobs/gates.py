@@ -32,7 +32,15 @@ class Gates:
             ):
                 raise OptionError(f"{name} must be a number of at least 0, not {limit!r}.")
 
+    def relax(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """`options`, less the default limit on invalid rows if the user set one of their own."""
+        replaced = self.max_skipped_share is not None and options.get("missing", "auto") == "auto"
+        return {**options, "missing": "skip"} if replaced else dict(options)
+
     def failed_by_result(self, result: Selection | Model, labelled: bool) -> tuple[str, ...]:
+        n_rows = result.n_rows + result.n_skipped
+        if failed := self.failed_by_drift({"skipped_share": result.n_skipped / n_rows}):
+            return failed
         if isinstance(result, Model):
             return ()
         if self.require and result.status != self.require:
@@ -45,7 +53,7 @@ class Gates:
         """A figure that is undefined, as for an empty input, fails its gate."""
         failures = []
         for name in _FIGURES:
-            value, limit = figures[name], getattr(self, f"max_{name}")
+            value, limit = figures.get(name), getattr(self, f"max_{name}")
             if limit is not None and (value is None or value > limit):
                 found = "undefined" if value is None else f"{value:.4g}"
                 failures.append(f"{name} is {found}, against a limit of {limit:g}")

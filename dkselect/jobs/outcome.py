@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from dkselect.core.keywords import StrPath
 from dkselect.errors import GateError, OptionError
@@ -31,6 +31,8 @@ class Outputs:
 class Outcome:
     """What a job found, and where it put it."""
 
+    kind: Literal["fit", "predict", "convert"]
+    """Which job it was; "fit" for `select` too."""
     result: Selection | Model | None
     """What `select` or `fit` found, or the model that `predict` labelled by."""
     figures: dict[str, Any]
@@ -38,7 +40,7 @@ class Outcome:
     notes: tuple[str, ...]
     """Sentences on what was read, left out or cut short."""
     out: str | None
-    """The path of the run or the converted store."""
+    """The path of the run or the converted store, or None if none was published."""
     labels: str | None
     """The path of the labels, or None if none were published."""
     reused: bool
@@ -52,13 +54,15 @@ class Outcome:
         if self.result is None:
             return plain({**self.figures, **values, "out": self.out})
         values |= {"labels": self.labels, "failed_gates": self.failed_gates}
-        if self.out is None:
+        if self.kind == "predict":
             return plain({"k": self.result.k, **self.figures, **values})
-        return plain({**self.result.to_dict(), **values, "out": self.out})
+        return plain({**self.result.to_dict(), **values, "out": self.out, "ids": self.figures.get("ids")})
 
     def checked(self) -> Self:
         """This outcome, unless a gate failed."""
         if self.failed_gates:
             unlabelled = "" if self.labels else " No labels were written."
+            if self.kind == "fit" and self.out is None:
+                unlabelled = " The earlier labels and their run were left as they are."
             raise GateError(f"{'; '.join(self.failed_gates)}.{unlabelled}", self)
         return self

@@ -11,11 +11,14 @@ from dkselect.jobs.gates import Gates
 from dkselect.jobs.outcome import Outcome, Outputs
 from dkselect.passes.inputs import Input, opened, output_for
 from dkselect.results.loading import load, model_of
-from dkselect.results.model import Model, draft_labels, fingerprint
+from dkselect.results.model import Model, claim_labels, draft_labels
 from dkselect.results.result import draft_run
+from dkselect.sources.formats import check_format
+from dkselect.storage.checkpoint import Checkpoint
 from dkselect.storage.files import explained
 from dkselect.storage.identity import digest, relation
-from dkselect.storage.output import DATASET, RUN, Manifest, Output, claim
+from dkselect.storage.manifest import Kind, Manifest
+from dkselect.storage.output import Output, claim, publish
 from dkselect.storage.records import plain
 from dkselect.sweep.request import Request, settings_of
 
@@ -33,13 +36,14 @@ def train(data: Any, request: Request, outputs: Outputs, gates: Gates) -> Outcom
             raise OptionError(f"The path of labels {how} that of {name}. Give each its own.")
 
     with ExitStack() as held:
-        out = held.enter_context(claim(places["out"], RUN))
-        labels = held.enter_context(claim(places["labels"], DATASET)) if "labels" in places else None
+        out = held.enter_context(claim(places["out"], Kind.RUN))
+        labels = held.enter_context(claim_labels(places["labels"])) if "labels" in places else None
         found = held.enter_context(opened(data, options, request.expected, places.values()))
-        found.source.check_keep(outputs.keep)
+        if labels is not None:
+            found.source.check_labels(labels.place, outputs.keep)
 
         run_key = _key(found, request.settings)
-        labels_key = _key(found, run_key, outputs.keep or None, outputs.distance or None)
+        labels_key = _key(found, run_key, outputs.keep, outputs.distance)
         reused = _finished(out, run_key, outputs.overwrite) is not None
         figures = labels and _finished(labels, labels_key, outputs.overwrite)
         checkpoint = request.checkpoint(found, out.work)
@@ -48,43 +52,45 @@ def train(data: Any, request: Request, outputs: Outputs, gates: Gates) -> Outcom
         else:
             result = sweep.solve(request, found, checkpoint)
 
-        # Both are drafted before either is published, so that a failure leaves the earlier pair together.
         failed = gates.failed_by_result(result, labels is not None)
-        description = None if reused else draft_run(result, out)
+        # A new run beside earlier labels would pass for their maker.
+        withheld = bool(failed and labels and labels.manifest()) and not reused
+        drafts = [] if reused or withheld else [out.seal(draft_run(result, out), run_key)]
         if labels is not None and not failed and (figures is None or not reused):
             figures = draft_labels(model_of(result), found, labels, outputs.keep, outputs.distance).to_dict()
-            labels.publish(figures, labels_key)
-        if description is not None:
-            out.publish(description, run_key)
-        if checkpoint is not None:
-            checkpoint.clear()
-    labelled = None if failed or labels is None else str(places["labels"])
-    return Outcome(
-        result, figures or {}, result.notes, str(places["out"]), labelled, reused, failed
-    ).checked()
+            drafts.append(labels.seal(figures, labels_key))
+        publish(*drafts)
+        # An earlier attempt may have left one in the default place, with sampled rows in it.
+        for left in filter(None, [checkpoint, Checkpoint(out.work, {})]):
+            left.clear()
+    written = (
+        None if withheld else str(places["out"]),
+        None if failed or not labels else str(places["labels"]),
+    )
+    return Outcome("fit", result, figures or {}, result.notes, *written, reused, failed).checked()
 
 
 def label(data: Any, model: Model, options: Options, outputs: Outputs, gates: Gates) -> Outcome:
     place = output_for(data, outputs.labels or "", options.storage_options)
-    with claim(place, DATASET) as out, opened(data, options, model.schema, [place]) as found:
-        found.source.check_keep(outputs.keep)
-        key = _key(
-            found, fingerprint(model), settings_of(options), outputs.keep or None, outputs.distance or None
-        )
+    with opened(data, options, model.schema, [place]) as found, claim_labels(place) as out:
+        key = _key(found, model.model_id, settings_of(options), outputs.keep, outputs.distance)
         earlier = _finished(out, key, outputs.overwrite)
         figures = earlier or draft_labels(model, found, out, outputs.keep, outputs.distance).to_dict()
         failed = gates.failed_by_drift(figures)
         if not earlier and not failed:
-            out.publish(figures, key)
+            publish(out.seal(figures, key))
     labelled = None if failed and not earlier else str(place)
-    return Outcome(model, figures, found.source.notes, None, labelled, bool(earlier), failed).checked()
+    return Outcome(
+        "predict", model, figures, found.source.notes, None, labelled, bool(earlier), failed
+    ).checked()
 
 
 def convert(data: Any, path: StrPath, options: Options, overwrite: bool, *, reuse: bool) -> Outcome:
     from dkselect.sources.convert import write_matrix
 
     place = output_for(data, path, options.storage_options)
-    with claim(place, DATASET) as out, opened(data, options, None, [place]) as found:
+    check_format(place, "A converted store", ["zarr"])
+    with opened(data, options, None, [place]) as found, claim(place, Kind.STORE) as out:
         source, key = found.source, _key(found, "convert", settings_of(options)) if reuse else None
         figures = {"n_rows": source.n_rows, "n_features": source.schema.n_features}
         figures = plain({**figures, "feature_names": source.schema.feature_names, "notes": source.notes})
@@ -92,8 +98,8 @@ def convert(data: Any, path: StrPath, options: Options, overwrite: bool, *, reus
             with explained(place, "written"):
                 write_matrix(source, out.draft, found.writing("Converting", out))
             found.check_unchanged()
-            out.publish(figures, key)
-    return Outcome(None, figures, source.notes, str(place), None, bool(earlier))
+            publish(out.seal(figures, key))
+    return Outcome("convert", None, figures, source.notes, str(place), None, bool(earlier))
 
 
 def _key(found: Input, *facts: object) -> str | None:

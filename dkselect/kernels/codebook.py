@@ -16,8 +16,8 @@ class Codebook:
     """The (K, n_features) centres of a model, in the data's own units. Picklable and thread-safe.
 
     Distances are squared, between rows multiplied by `factor` and, if `spherical`, brought to length 1.
-    Rows are (n, n_features). One that is not finite, or is zero under `spherical`, is invalid: its label
-    is -1, its distance NaN, and it adds to no total.
+    Rows are (n, n_features). One that is not finite, holds one of `FILLS`, or is zero under `spherical`, is
+    invalid: its label is -1, its distance NaN, and it adds to no total.
 
     For `totals` alone, `centers` may hold several models one after another, with `ks` centres each.
     """

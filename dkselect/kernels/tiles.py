@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import routine
-from dkselect.kernels.types import Floats, Ints
+from dkselect.kernels.types import FILLS, Floats, Ints
 from dkselect.kernels.vectors import SPAN, TILE, load, prefetch, splat, store, total, where, widen
 
 _CACHE_LINE = 64
@@ -93,21 +93,27 @@ def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
             for n in range(SPAN):
                 i = first + n
                 prefetch(raw, numbers[np.uint64(TILE + i)], j * (8 if double else 4))
-                values = widen(raw, numbers[np.uint64(i)], j, double) * scale
-                store(tile, i, j, values)
-                sums = sums + values
+                values = widen(raw, numbers[np.uint64(i)], j, double)
+                store(tile, i, j, values * scale)
+                sums = sums + values * values
             checksum = checksum + sums
-    if math.isfinite(total(checksum)) and not rows.spherical:
+    if total(checksum) < FILLS[0][0] ** 2 and not rows.spherical:
         return 0
 
-    invalid = 0
+    invalid, suspect = 0, not total(checksum) < FILLS[0][0] ** 2
     for i in range(count):
         squares, faults = zero, zero
         for j in range(0, tile.shape[1], SPAN):
             values = load(tile, i, j)
-            absent = where(values * 0.0 == zero, 0.0, splat(1.0))
-            store(stage.missing, 0, j, load(stage.missing, 0, j) + absent)
-            squares, faults = squares + values * values, faults + absent
+            squares = squares + values * values
+            if suspect:
+                absent = where(values * 0.0 == zero, 0.0, splat(1.0))
+                stored = widen(raw, numbers[np.uint64(i)], j, double)
+                size = where(stored < zero, zero - stored, stored)
+                for low, high in FILLS:
+                    absent = where(size < low, absent, where(size < high, 1.0, absent))
+                store(stage.missing, 0, j, load(stage.missing, 0, j) + absent)
+                faults = faults + absent
         length = math.sqrt(total(squares))
         if total(faults) > 0 or (rows.spherical and not 0 < length < math.inf):
             invalid |= 1 << i

@@ -2,15 +2,16 @@
 
 import sys
 from collections.abc import Generator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
-from threading import Lock
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache, partial
+from threading import Lock, Thread
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _lock = Lock()
-_limit = ExitStack()
 _holders = 0
+_before: dict[Any, int] = {}
 
 
 @lru_cache(maxsize=1)
@@ -21,16 +22,30 @@ def _libraries(n_modules: int) -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Generator[None, None, None]:
-    """The limit is the whole process's, so the first thread in sets it and the last one out lifts it."""
+    """A limit for the whole process is set by the first thread in, and lifted by the last one out."""
     global _holders
+    libraries = _libraries(len(sys.modules))
     with _lock:
         if not _holders:
-            _limit.enter_context(_libraries(len(sys.modules)).limit(limits=1))
+            _before.update({library: library.num_threads for library in libraries.lib_controllers})
+            _set_for_process(dict.fromkeys(_before, 1))
         _holders += 1
     try:
-        yield
+        # Others have a limit for each thread, or one that this thread alone may change.
+        own = [library.filepath for library in libraries.lib_controllers if library.num_threads != 1]
+        with libraries.select(filepath=own).limit(limits=1) if own else nullcontext():
+            yield
     finally:
         with _lock:
             _holders -= 1
             if not _holders:
-                _limit.close()
+                _set_for_process(_before)
+                _before.clear()
+
+
+def _set_for_process(limits: dict[Any, int]) -> None:
+    """On a thread that ends at once, as threadpoolctl lets no other change a limit while its setter lives."""
+    if changes := [partial(lib.set_num_threads, n) for lib, n in limits.items() if lib.num_threads != n]:
+        setter = Thread(target=lambda: [change() for change in changes])
+        setter.start()
+        setter.join()

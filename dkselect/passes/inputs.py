@@ -1,7 +1,7 @@
 """An input opened for one run: its source, its workers and its identity."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,8 @@ from dkselect.errors import DataError, OptionError
 from dkselect.passes.runner import Runner
 from dkselect.sources import open_source
 from dkselect.sources.base import Run, Source
+from dkselect.sources.behind import stores_behind
+from dkselect.sources.finding import paths_of
 from dkselect.storage import files
 from dkselect.storage.identity import check_apart, identify
 from dkselect.storage.location import Location
@@ -25,6 +27,7 @@ class Input:
     """path: without credentials, or None for an object.
 
     identity: a digest of the files as they were when opened, or None if the data isn't in files.
+    stores: the files and folders behind an object, which no output may overlap.
     """
 
     source: Source
@@ -32,9 +35,11 @@ class Input:
     options: Options
     path: str | None
     identity: str | None
+    stores: tuple[str, ...]
 
     def writing(self, stage: str, output: Output) -> Run:
         """For parts that write into the draft of `output`."""
+        self.runner.check_fits(self.source)
         run = partial(self.runner.reduce, stage, task_bytes=self.source.task_bytes)
         if not self.runner.remote:
             return run
@@ -55,24 +60,26 @@ def _write_if_shared(marker: Location, name: str, write: Callable[..., Any], *ar
 
 @contextmanager
 def opened(
-    data: Any, options: Options, expected: Schema | None = None, outputs: Iterable[Location] = ()
+    data: Any, options: Options, expected: Schema | None = None, outputs: Collection[Location] = ()
 ) -> Generator[Input, None, None]:
     """Open `data`, refusing it if any of `outputs` overlaps it."""
     # Opening a CSV reads it, so an identity taken afterwards could be that of a later file.
     path = path_of(data)
     file = (Location.of(data),) if path is not None and os.path.isfile(path) else None
     before = identify(file or ())
+    stores = [*stores_behind(data), *stores_behind(options.weights)]
+    for output in outputs:
+        check_apart(output, stores)
     with Runner(options) as runner:
         source = source_of(data, options, runner, expected)
         for output in outputs:
             check_apart(output, source.locations)
         identity = before if source.locations == file else identify(source.locations)
-        yield Input(source, runner, options, path, identity)
+        names = tuple(map(str, stores if path else [*stores, *source.locations]))
+        yield Input(source, runner, options, path, identity, names)
 
 
 def source_of(data: Any, options: Options, runner: Runner, expected: Schema | None) -> Source:
-    if path_of(data) is not None and not (place := Location.of(data, options.storage_options)).is_local:
-        place.fs.invalidate_cache()  # fsspec would answer from what an earlier call listed.
     source = open_source(data, options, runner.context, expected)
     asked, used = options.features, source.schema.features
     if expected is not None and asked and used and set(map(str, asked)) != set(used):
@@ -87,8 +94,7 @@ def output_for(data: Any, path: StrPath, storage_options: Mapping[str, Any] | No
     if not os.fspath(path):
         raise OptionError("The output path is empty.")
     output = Location.of(path, storage_options)
-    if path_of(data) is not None:
-        check_apart(output, [Location.of(data)])
+    check_apart(output, map(Location.of, paths_of(data)))
     return output
 
 

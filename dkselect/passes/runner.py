@@ -8,15 +8,17 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dask
+from dask.utils import format_bytes
 
 from dkselect.core.blocks import Parts
 from dkselect.core.options import Options
 from dkselect.core.progress import Event, listening
+from dkselect.errors import DataError
 from dkselect.passes.blas import one_blas_thread
 from dkselect.passes.graph import Kept, add_tree, do_span, map_spans, span_for
 from dkselect.passes.memory import BASELINE, machine_limit, parse_limit
 from dkselect.passes.threads import Threads
-from dkselect.sources.base import Context
+from dkselect.sources.base import Context, Source
 
 if TYPE_CHECKING:
     from dkselect.passes.cluster.executor import Cluster
@@ -43,7 +45,7 @@ class Runner:
             self.workers = self._open_workers(max(memory_limit - BASELINE, memory_limit // 4))
             stack.callback(self.workers.close)
             self.remote: bool = self.workers.remote
-            self.context = Context(self.workers.compute, self.remote, memory_limit, cleanup)
+            self.context = Context(self.workers.compute, self.reduce, self.remote, memory_limit, cleanup)
             self._stack = stack.pop_all()
         return self
 
@@ -77,6 +79,16 @@ class Runner:
         held = self.workers.hold(graph, keys, self._ticker(stage, len(keys)), task_bytes)
         inputs = [(keys[index // span],) for index in range(parts.count)]
         return Kept(parts.count, partial(_pick, span), held, inputs, span)
+
+    def check_fits(self, source: Source) -> None:
+        """Refuse a source of which this process could not hold one block."""
+        limit = self.context.memory_limit
+        # No process of ours is smaller than the baseline, so a lower limit can only mean "keep no rows".
+        if not self.remote and not source.in_memory and source.task_bytes > max(limit, BASELINE):
+            raise DataError(
+                f"Reading one block of {source.name} takes {format_bytes(source.task_bytes)}, but the limit "
+                f"is {format_bytes(limit)}. Raise memory_limit, or store the data in smaller chunks."
+            )
 
     def _ticker(self, stage: str, total: int) -> Callable[[], None]:
         done = count()

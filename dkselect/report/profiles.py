@@ -61,7 +61,9 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
     def value(cluster: int, feature: int) -> Value:
         return Value(
             words.feature(view, feature),
-            words.number(view.centers[cluster, feature], resolution[feature]),
+            "one row"
+            if view.single[cluster]
+            else words.number(view.centers[cluster, feature], resolution[feature]),
             words.number(mean[feature], resolution[feature]),
             float(shifts[cluster, feature]),
         )

@@ -60,6 +60,7 @@ class View:
     """One model, and how its run went.
 
     sizes: (k,) integers if they count rows, floats if they sum weights; all 0 for a model of bare centres.
+    single: (k,) whether a cluster is one row, which its centre would give away.
     sweep: None for a model fitted alone.
     """
 
@@ -67,6 +68,7 @@ class View:
     cluster_ids: NDArray[np.int32]
     sizes: NDArray[np.int64] | Floats
     shares: Floats
+    single: NDArray[np.bool_]
     sse: float
     n_iter: int
     converged: bool

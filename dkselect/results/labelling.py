@@ -90,6 +90,10 @@ class Labelling:
     A figure is NaN where it has no meaning: with no valid rows, or for a model made of bare centres.
     """
 
+    model_id: str
+    """That of the model that made the labels."""
+    ids: tuple[str, ...]
+    """The columns that the labels carry as their key."""
     cluster_ids: NDArray[np.int32]
     """The label of each cluster."""
     sizes: NDArray[np.int64]
@@ -143,7 +147,7 @@ class Labelling:
 
 
 _FIGURES = (
-    *("n_rows", "n_skipped", "skipped_share", "sse"),
+    *("model_id", "ids", "n_rows", "n_skipped", "skipped_share", "sse"),
     *("cluster_ids", "sizes", "shares", "training_shares", "share_shift"),
     *("mean_squared_distance", "training_mean_squared_distance", "distance_ratio"),
 )

@@ -18,7 +18,8 @@ from dkselect.results.selection import Selection
 from dkselect.storage import files
 from dkselect.storage.identity import digest
 from dkselect.storage.location import Location
-from dkselect.storage.output import RUN, Manifest, backup_of, read_manifest
+from dkselect.storage.manifest import RUN, Manifest, read_manifest
+from dkselect.storage.output import backup_of
 from dkselect.storage.records import Record, unpack
 
 
@@ -82,9 +83,8 @@ def _models(values: Manifest, arrays: Record) -> dict[int, Model]:
         identity=values["input"]["identity"],
         input=values["input"]["path"],
     )
-    parts: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in values["schema"].items()
-    }
+    parts = {**values["schema"], "units": values.get("units")}
+    parts = {name: tuple(value) if isinstance(value, list) else value for name, value in parts.items()}
     space, schema = Space.load(values, arrays), Schema(**parts)
     return {
         int(k): Model(

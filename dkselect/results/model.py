@@ -1,6 +1,7 @@
 """One fitted set of centres."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, Unpack
@@ -21,9 +22,12 @@ from dkselect.report.view import Sweep, View
 from dkselect.results.baseline import baseline
 from dkselect.results.labelling import Labeller, Labelling, ratio
 from dkselect.results.result import Result
+from dkselect.sources.formats import SINGLE_FILES, format_of
 from dkselect.storage.files import explained
 from dkselect.storage.identity import digest
-from dkselect.storage.output import DATASET, Output, claim
+from dkselect.storage.location import Location
+from dkselect.storage.manifest import Kind
+from dkselect.storage.output import Output, claim, publish
 from dkselect.storage.records import Record, plain
 
 PER_CLUSTER = ("centers", "sizes", "cluster_sse", "cluster_ids")
@@ -102,6 +106,14 @@ class Model(Result):
         """One for each column of `centers`, or None if the input names none."""
         return self.schema.feature_names
 
+    @cached_property
+    def model_id(self) -> str:
+        """A digest of all that decides the labels and the ids of later models. Labels record it."""
+        values, arrays = self.space.stored()
+        every = self.centers, self.cluster_ids, *arrays.values(), self.sizes, self.cluster_sse
+        facts = [values, vars(self.schema), self.mapping and self.mapping.next_id]
+        return digest([digest(b"".join(array.tobytes() for array in every)), plain(facts)])[:16]
+
     def predict(self, data: Any, **options: Unpack[PredictOptions]) -> Any:
         """Each row's cluster id as int32, or -1 for an invalid row, in the shape of `data` less its features.
 
@@ -125,20 +137,19 @@ class Model(Result):
         overwrite: bool = False,
         **options: Unpack[PredictOptions],
     ) -> Labelling:
-        """Have the workers write labels to the folder `out`: zarr for an array, Parquet for a table.
+        """Write each row's label to `out`, and return how the rows compare with those of the fit.
 
-        keep: table columns to carry beside the label; id columns always are.
+        out: a .csv, .tif or .nc file; otherwise a folder, of zarr for an array and of Parquet for a table.
+        keep: table columns to carry beside the ids and the label.
         distance: also write each row's distance to its centre, in the scaled space.
         overwrite: replace labels that dkselect wrote there. Nothing else is ever replaced.
         """
         settings = labelling_options(self, data, "write_labels", options)
         place = output_for(data, out, settings.storage_options)
-        with opened(data, settings, self.schema, [place]) as found, claim(place, DATASET) as output:
+        with opened(data, settings, self.schema, [place]) as found, claim_labels(place) as output:
             output.check_free(overwrite=overwrite)
-            labelling = draft_labels(
-                self, found, output, (keep,) if isinstance(keep, str) else keep, distance
-            )
-            output.publish(labelling.to_dict())
+            labelling = draft_labels(self, found, output, keep, distance)
+            publish(output.seal(labelling.to_dict()))
         return labelling
 
     def __repr__(self) -> str:
@@ -167,6 +178,9 @@ class Model(Result):
             cluster_ids=self.cluster_ids,
             sizes=self.sizes,
             shares=shares,
+            single=self.sizes == 1
+            if self.sizes.dtype.kind == "i"
+            else (self.cluster_sse == 0) & (self.sizes > 0),
             sse=self.sse,
             n_iter=self.n_iter,
             converged=self.converged,
@@ -180,7 +194,7 @@ class Model(Result):
     def _summary(self) -> dict[str, Any]:
         names = (
             *("k", "sse", "n_rows", "n_skipped", "passes", "resumed", "seed", "n_iter", "converged"),
-            *("feature_names", "cluster_ids", "sizes", "cluster_sse", "notes"),
+            *("feature_names", "cluster_ids", "sizes", "cluster_sse", "model_id", "notes"),
         )
         return {name: getattr(self, name) for name in names} | {
             "mapping": self.mapping and asdict(self.mapping)
@@ -210,23 +224,35 @@ def checked_centers(centers: ArrayLike, metric: str) -> NDArray[np.float64]:
 def labelling_options(model: Model, data: Any, function: str, given: Mapping[str, Any]) -> Options:
     """The data that `model` was fitted on is read as it was then, unless `given` says otherwise."""
     training = model.training
+    given = {"ids": training.settings.get("ids"), **given}
     if training.input is not None and training.input == path_of(data):
         given = {name: value for name, value in training.settings.items() if name in _REMEMBERED} | {**given}
     return Options.of(function, given, PredictOptions)
+
+
+def claim_labels(place: Location) -> AbstractContextManager[Output]:
+    return claim(place, Kind.LABELS, single=format_of(place.name) in SINGLE_FILES)
 
 
 def draft_labels(
     model: Model, found: Input, output: Output, keep: Sequence[str], distance: bool
 ) -> Labelling:
     """Write the labels of `found` into the draft of `output`."""
-    label = replace(model._labeller, strict=found.options.missing == "error", counted=True)
+    source, missing, keep = found.source, found.options.missing, (keep,) if isinstance(keep, str) else keep
+    source.check_labels(output.place, keep)
+    label, run = (
+        replace(model._labeller, strict=missing == "error", counted=True),
+        found.writing("Writing labels", output),
+    )
     with explained(output.place, "written"):
-        tally = found.source.write_labels(
-            label, output.draft, found.writing("Writing labels", output), keep=tuple(keep), distance=distance
-        )
+        tally = source.write_labels(label, output.draft, output.place.name, run, keep=keep, distance=distance)
     found.check_unchanged()
-    total = float(model.sizes.sum())
+    n_rows, total = int(tally.sizes.sum()) + tally.n_skipped, float(model.sizes.sum())
+    skipped = f"{tally.n_skipped:,} of the {n_rows:,} rows of {source.name} lack a value or hold nodata"
+    source.check_losses(tally.n_skipped, n_rows, missing, skipped)
     return Labelling(
+        model_id=model.model_id,
+        ids=source.label_ids(),
         cluster_ids=model.cluster_ids,
         sizes=tally.sizes,
         n_skipped=tally.n_skipped,
@@ -248,16 +274,9 @@ def store_models(models: Iterable[Model]) -> tuple[dict[str, Any], Record]:
     values = {
         "options": training.settings,
         "input": {"path": training.input, "identity": training.identity},
-        "schema": asdict(model.schema),
+        "schema": {name: value for name, value in vars(model.schema).items() if name != "units"},
+        "units": model.schema.units,
         **space_values,
         "models": entries,
     }
     return values, {**space_arrays, "mean": training.mean, "std": training.std, **arrays}
-
-
-def fingerprint(model: Model) -> str:
-    """A digest of all that decides a model's labels, and the ids of its successors."""
-    values, arrays = model.space.stored()
-    every = model.centers, model.cluster_ids, *arrays.values(), model.sizes, model.cluster_sse
-    facts = [*values.values(), vars(model.schema), model.mapping and model.mapping.next_id]
-    return digest([digest(b"".join(array.tobytes() for array in every)), plain(facts)])

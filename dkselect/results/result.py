@@ -13,8 +13,10 @@ from dkselect.core.training import Training
 from dkselect.passes.inputs import output_for
 from dkselect.report.view import View
 from dkselect.storage import files
-from dkselect.storage.identity import digest
-from dkselect.storage.output import RUN, Manifest, Output, claim
+from dkselect.storage.identity import check_apart, digest
+from dkselect.storage.location import Location
+from dkselect.storage.manifest import Kind, Manifest
+from dkselect.storage.output import Output, claim, publish
 from dkselect.storage.records import Record, pack, plain
 
 ARRAYS = "models.npz"
@@ -64,9 +66,11 @@ class Result(ABC):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         """Write the run folder that `dkselect.load` reads. `overwrite` replaces only an earlier run."""
-        with claim(output_for(self.training.input, path, storage_options), RUN) as output:
+        place = output_for(self.training.input, path, storage_options)
+        check_apart(place, map(Location.of, self.training.stores))
+        with claim(place, Kind.RUN) as output:
             output.check_free(overwrite=overwrite)
-            output.publish(draft_run(self, output))
+            publish(output.seal(draft_run(self, output)))
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as strict JSON values, with None for NaN."""

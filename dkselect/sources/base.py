@@ -10,10 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block, Parts, Schema
+from dkselect.errors import DataError
 from dkselect.storage.location import Location
 
 # A block this size is still in the last-level cache when the kernel reads what the codec wrote.
 BLOCK_BYTES = 16 * 2**20
+
+
+MOST_FEATURES = 131_072
+# Past these, merely to plan the blocks and tasks would take minutes and gigabytes.
+MOST_ROWS, MOST_CHUNKS, MOST_BYTES = 10**12, 10**7, 10**14
+
+
+def check_limits(name: str, n_rows: int = 0, n_features: int = 0, n_chunks: int = 0) -> None:
+    for found, limit, what, advice in (
+        (n_features, MOST_FEATURES, "features", "Check that it isn't transposed"),
+        (n_rows, MOST_ROWS, "rows", "Check its shape, or cluster a part of it"),
+        (n_rows * n_features * 4, MOST_BYTES, "bytes as float32", "Check its shape, or cluster a part of it"),
+        (n_chunks, MOST_CHUNKS, "chunks", "Store it in larger ones"),
+    ):
+        if found > limit:
+            raise DataError(f"{name} has {found:,} {what}, but inputs are limited to {limit:,}. {advice}.")
 
 
 def rows_per_block(n_rows: int, row_bytes: int) -> int:
@@ -35,12 +52,14 @@ class Context:
     """What a source may use of the run that opens it.
 
     compute: `dask.compute` on the run's scheduler, for counting rows of unknown number.
+    reduce: does parts on the run's workers, as the stage named, and returns the sum of their results.
     remote: tasks run in other processes, which may not see this one's temporary files.
     memory_limit: bytes this process may hold.
     cleanup: unwound when the run ends.
     """
 
     compute: Callable[..., tuple[Any, ...]]
+    reduce: Callable[[str, Parts[Any]], Any]
     remote: bool
     memory_limit: int
     cleanup: ExitStack
@@ -77,8 +96,8 @@ class Source(ABC):
     default_scale: str = "none"
     in_memory: bool = False
     """The rows are in this process already, so keeping the blocks costs little or nothing."""
-    guessed_features: bool = False
-    """The features are a table's columns, chosen by default."""
+    is_map: bool = False
+    """The rows are the cells of a cube, of which most may well be nodata."""
     notes: tuple[str, ...] = ()
     """Sentences for the user, such as which columns were used, and which left out and why."""
     locations: tuple[Location, ...] = ()
@@ -89,6 +108,14 @@ class Source(ABC):
     @abstractmethod
     def blocks(self) -> Parts[Block]:
         """The rows. How they are cut depends only on the input's layout, never on memory or workers."""
+
+    def check_losses(self, n_skipped: int, n_rows: int, missing: str, skipped: str) -> None:
+        """Refuse to leave out most rows unasked. `skipped` says which, and why."""
+        if missing == "auto" and not self.is_map and n_skipped > n_rows / 2:
+            raise DataError(
+                f"{skipped}. Mend them, name other features (--features), or pass --missing skip (in Python, "
+                'missing="skip") to carry on without them.'
+            )
 
     def id_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The columns that tell which row is which, and the type of each in a converted store."""
@@ -103,8 +130,12 @@ class Source(ABC):
         return None
 
     @abstractmethod
-    def check_keep(self, keep: Sequence[str]) -> None:
-        """Refuse columns that `write_labels` could not carry: before a long fit, and not after it."""
+    def check_labels(self, place: Location, keep: Sequence[str]) -> None:
+        """Refuse what `write_labels` could not write: before a long fit, and not after it."""
+
+    @abstractmethod
+    def label_ids(self) -> tuple[str, ...]:
+        """The columns that labels carry as their key."""
 
     @abstractmethod
     def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
@@ -112,10 +143,24 @@ class Source(ABC):
 
     @abstractmethod
     def write_labels(
-        self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
+        self, label: Labeller, folder: Location, name: str, run: Run, *, keep: Sequence[str], distance: bool
     ) -> Any:
-        """Have the workers write labels into the empty `folder`; return the sum of the tallies."""
+        """Write labels into the empty `folder`, in the format that `name` says; return the tallies' sum."""
 
 
 def _without_ids(block: Block) -> tuple[Block, dict[str, NDArray[Any]]]:
     return block, {}
+
+
+def aligned_weights(weights: Any, index: Any, name: str) -> NDArray[Any]:
+    """A pandas Series in the order of the rows that `index` names."""
+    import pandas as pd
+
+    if not weights.index.equals(index := index if isinstance(index, pd.Index) else pd.Index(index)):
+        if not weights.index.is_unique or (weights.index.get_indexer(index) < 0).any():
+            raise DataError(
+                f"The index of the weights does not match that of {name}. Align them, or pass "
+                "weights.to_numpy() to take them in order."
+            )
+        weights = weights.reindex(index)
+    return weights.to_numpy(np.float64, na_value=np.nan)

@@ -55,6 +55,8 @@ def write_matrix(source: Source, folder: Location, run: Run) -> None:
             "default_scale": source.default_scale,
             "ids": [*id_dtypes, *carried],
             "weights": weights,
+            "units": source.schema.units,
+            "is_map": source.is_map,
         }
         attrs = {
             CONVERTED: record,

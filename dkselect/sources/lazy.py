@@ -12,7 +12,9 @@ from dkselect.core.blocks import Parts
 from dkselect.storage.retry import retrying
 
 
-def lazy_labels(parts: Parts[NDArray[np.int32]], chunks: tuple[tuple[int, ...], ...], span: int = 1) -> Any:
+def lazy_array(
+    parts: Parts[Any], chunks: tuple[tuple[int, ...], ...], span: int = 1, dtype: Any = np.int32
+) -> Any:
     """An array with these `chunks`, each of which, in C order, is `span` consecutive parts end to end."""
     import dask.array as da
 
@@ -24,8 +26,8 @@ def lazy_labels(parts: Parts[NDArray[np.int32]], chunks: tuple[tuple[int, ...], 
         indices = range(first, min(first + span, parts.count))
         inputs = map(TaskRef, parts.inputs[first] if parts.inputs else ())
         graph[name, *place] = Task((name, *place), _joined, TaskRef(model), indices, *inputs)
-    return da.Array(graph, name, chunks, dtype=np.int32)
+    return da.Array(graph, name, chunks, dtype=dtype)
 
 
-def _joined(read: Callable[..., NDArray[np.int32]], indices: range, *inputs: Any) -> NDArray[np.int32]:
+def _joined(read: Callable[..., NDArray[Any]], indices: range, *inputs: Any) -> NDArray[Any]:
     return np.concatenate([retrying(read, index, *inputs) for index in indices])

@@ -1,8 +1,10 @@
 """Reading, writing and listing files, afresh and durably, on any store."""
 
+import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -10,11 +12,14 @@ from typing import Any, TypeVar
 
 from dkselect.errors import DataError, DkselectError, StorageError
 from dkselect.storage.location import Location
-from dkselect.storage.retry import retrying
+from dkselect.storage.retry import is_storage_error, retrying
 
 T = TypeVar("T")
 
 DRAFT = ".draft-"
+# How some tools name the empty objects that stand for folders.
+_FOLDER_MARKS = ("/", "_$folder$")
+_BROKEN = {"type": "link", "size": None}
 
 
 def read(file: Location) -> bytes | None:
@@ -56,13 +61,55 @@ def copy(file: Location, to: Location, scratch: Location) -> None:
     """Within one store. The copy appears whole: until then a local one lies in the folder `scratch`."""
     if file.is_local:
         draft = scratch / (DRAFT + secrets.token_hex(8))
-        shutil.copy(file.path, draft.path)
-        sync(draft.path)
+        try:
+            os.link(file.path, draft.path)
+        except OSError:
+            shutil.copy(file.path, draft.path)
+            sync(draft.path)
         os.makedirs(to.parent.path, exist_ok=True)
         os.replace(draft.path, to.path)
         sync(to.parent.path)
+    elif file.protocol == "abfs":  # Azure only starts a copy, whose source we might remove before it ends.
+        retrying(_copy_through, file, to)
     else:
         retrying(file.fs.cp_file, file.path, to.path)
+
+
+def _copy_through(file: Location, to: Location) -> None:
+    with file.fs.open(file.path, "rb") as source, to.fs.open(to.path, "wb") as target:
+        shutil.copyfileobj(source, target, 2**24)
+
+
+@contextmanager
+def staged(file: Location) -> Generator[str, None, None]:
+    """A local path to write to, for libraries that take no other. What is written becomes `file`."""
+    if file.is_local:
+        yield file.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield (path := os.path.join(folder, file.name))
+        retrying(file.fs.put_file, path, file.path)
+
+
+def stat(place: Location) -> dict[str, Any] | None:
+    """fsspec's details of a file or folder; None if there is none.
+
+    fsspec's `exists` and `isfile` would answer no to any fault. This needs no right to list.
+    """
+    try:
+        if place.is_local:
+            found = os.stat(place.path)
+            kind = "directory" if os.path.isdir(place.path) else "file"
+            # A copy can keep a file's size and time, but not when its inode changed.
+            return {"type": kind, "size": found.st_size, "mtime": (found.st_mtime_ns, found.st_ctime_ns)}
+        place.fs.invalidate_cache()
+        return retrying(place.fs.info, place.path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_file(place: Location) -> bool:
+    return (stat(place) or {}).get("type") == "file"
 
 
 def remove(file: Location) -> None:
@@ -100,43 +147,68 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE mounts can't sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF) or not os.path.isdir(
+            path
+        ):
+            raise
     finally:
         os.close(descriptor)
 
 
+def children(folder: Location) -> dict[str, dict[str, Any]]:
+    """The details of what lies directly in `folder`, as `stat` gives them. A broken link has no size."""
+    if folder.is_local:
+        return {name: stat(folder / name) or _BROKEN for name in names(folder) if name}
+    fs, path = folder.fs, folder.path
+    fs.invalidate_cache()
+    try:
+        found = retrying(lambda: fs.ls(path, detail=True))
+    except FileNotFoundError:
+        return {}
+    return {
+        info["name"].removeprefix(path).strip("/"): info
+        for info in sorted(found, key=lambda info: info["name"])
+        if not (info["type"] == "file" and info["name"].endswith(_FOLDER_MARKS))
+        and info["name"] != f"{path}/"
+    }
+
+
 def names(folder: Location) -> list[str]:
     """What lies directly in `folder`: nothing if it is absent, and [""] if it is a file."""
+    if not folder.is_local:
+        return list(children(folder))
     try:
-        if folder.is_local:
-            return [""] if os.path.isfile(folder.path) else sorted(os.listdir(folder.path))
-        fs, path = folder.fs, folder.path
-        fs.invalidate_cache()
-        found = retrying(lambda: fs.ls(path, detail=False))
+        return [""] if os.path.isfile(folder.path) else sorted(os.listdir(folder.path))
     except FileNotFoundError:
         return []
-    # An object named "folder/" is how some tools mark an empty folder.
-    return sorted(name.removeprefix(path).strip("/") for name in found if name != f"{path}/")
 
 
 def listing(place: Location) -> dict[str, dict[str, Any]]:
     """fsspec's details of every file under `place` by relative name, or of `place` itself under ""."""
     if place.is_local:
-        return dict(_walk(place.path, ""))
+        return dict(_walk(place, "", ()))
     fs, path = place.fs, place.path
     fs.invalidate_cache()
-    found = retrying(lambda: fs.find(path, detail=True))
-    return {name.removeprefix(path).lstrip("/"): info for name, info in found.items() if name[-1] != "/"}
+    try:
+        found = retrying(lambda: fs.find(path, detail=True))
+    except PermissionError:
+        if not is_file(place):
+            raise
+        found = {path: stat(place)}
+    return {
+        name.removeprefix(path).lstrip("/"): found[name] for name in found if not name.endswith(_FOLDER_MARKS)
+    }
 
 
-def _walk(path: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Unlike fsspec's, this walk follows links as readers do, and keeps the nanoseconds."""
-    with suppress(FileNotFoundError):
-        if not os.path.isdir(path):
-            stat = os.stat(path)
-            yield name, {"size": stat.st_size, "mtime": stat.st_mtime_ns}
-            return
-        for child in os.listdir(path):
-            yield from _walk(f"{path}/{child}", f"{name}/{child}" if name else child)
+def _walk(place: Location, name: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Unlike fsspec's, this walk follows links as readers do."""
+    if (info := stat(place)) and info["type"] == "file":
+        yield name, info
+    elif info and (real := os.path.realpath(place.path)) not in above:
+        for child in names(place):
+            yield from _walk(place / child, f"{name}/{child}" if name else child, (*above, real))
 
 
 def each(action: Callable[[Any], T], items: Collection[Any], n_threads: int = 16) -> list[T]:
@@ -158,7 +230,7 @@ def explained(place: Location, verb: str) -> Generator[None, None, None]:
     except DkselectError:
         raise
     except Exception as error:
-        if not isinstance(error, OSError) and not type(error).__module__.startswith("botocore"):
+        if not is_storage_error(error):
             raise
         cause = place.conceal(getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(
             "."

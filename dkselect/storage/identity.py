@@ -30,7 +30,7 @@ def identify(places: Sequence[Location]) -> str | None:
 
 
 def _identify(place: Location) -> str | None:
-    if "http://" in place.url or "https://" in place.url:  # To list one is to scrape pages for links.
+    if place.protocol == "http":  # To list one is to scrape pages for links.
         return None
     with files.explained(place, "listed"):
         found = files.listing(place)
@@ -68,9 +68,9 @@ def _names(place: Location) -> set[PurePosixPath]:
     if place.is_local:
         return {PurePosixPath(place.url), PurePosixPath(place.resolved().url)}
     # The last link of a chain such as "zip://a::s3://b/c.zip" is where the bytes lie.
-    protocol, _, path = str(place).rpartition("::")[2].rpartition("://")
-    scheme = {"s3a": "s3", "gcs": "gs", "az": "abfs"}.get(protocol, protocol)
-    return {PurePosixPath(path) if protocol in ("", "file") else PurePosixPath(scheme, path.lstrip("/"))}
+    path = str(place).rpartition("::")[2].rpartition("://")[2]
+    local = place.protocol in ("", "file")
+    return {PurePosixPath(path) if local else PurePosixPath(place.protocol, path.lstrip("/"))}
 
 
 def _matches(output: Location, pattern: Location) -> bool:

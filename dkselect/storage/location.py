@@ -28,6 +28,8 @@ def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from secrets_in(value)
+        elif isinstance(value, list):
+            yield from secrets_in({f"{name} {number}": item for number, item in enumerate(value)})
         elif isinstance(value, str):
             yield from _USERINFO.findall(value)
             # A secret with a "/" in it gets cut there, where a library takes it for a path.
@@ -36,6 +38,11 @@ def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
             # Blanking a short word wherever it occurs would garble the message.
             yield from (word for word in (*named, *passwords) if len(word) >= 8)
             yield from (query for _, query in _QUERY.findall(value))
+
+
+def _slashed(path: str) -> str:
+    """With "/" between its parts, which Windows takes too, so that one separator serves every store."""
+    return path.replace(os.sep, "/")
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Location:
         """Local paths become absolute, since workers have working directories of their own."""
         url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:
-            return cls(os.path.abspath(os.path.expanduser(url)))
+            return cls(_slashed(os.path.abspath(os.path.expanduser(url))))
         return cls(url.rstrip("/"), dict(storage_options or {}))
 
     @property
@@ -68,7 +75,20 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return str(self).rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        """Such as ".csv", in lower case."""
+        return os.path.splitext(self.name)[1].lower()
+
+    @property
+    def protocol(self) -> str:
+        """Of the store where the bytes lie, such as "s3"; "" for a local path."""
+        scheme = (
+            self.url.rpartition("::")[2].partition("://")[0] if "://" in self.url.rpartition("::")[2] else ""
+        )
+        return {"s3a": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs", "https": "http"}.get(scheme, scheme)
 
     @property
     def parent(self) -> Self:
@@ -76,7 +96,7 @@ class Location:
 
     def resolved(self) -> Self:
         """With symbolic links followed, so that one place has one name."""
-        return replace(self, url=os.path.realpath(self.url)) if self.is_local else self
+        return replace(self, url=_slashed(os.path.realpath(self.url))) if self.is_local else self
 
     def conceal(self, text: str) -> str:
         """`text`, such as a library's error, without this place's credentials."""
@@ -98,7 +118,9 @@ class Location:
             raise DataError(f"{self} can't be opened: {self.conceal(str(error))}") from None
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url.removesuffix('/')}/{name}")
+        # The token of a signed URL stays at its end.
+        path, mark, query = self.url.partition("?") if self.protocol == "http" else (self.url, "", "")
+        return replace(self, url=f"{path.removesuffix('/')}/{name}{mark}{query}")
 
     def __str__(self) -> str:
         return redact(self.url)

@@ -15,7 +15,6 @@ from dkselect.sources.base import Source
 from dkselect.sweep.request import Request
 
 MOST_CLUSTERS = 65_536
-MOST_FEATURES = 131_072
 # Summed squares of anything larger could overflow float64; of anything smaller, vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 
@@ -43,21 +42,12 @@ def within_limits(request: Request, source: Source, runner: Runner) -> Sequence[
     cost = f"{job} with {n_features:,} features would need about {format_bytes(need)} of memory"
     if ks[-1] > MOST_CLUSTERS:
         raise DataError(f"K is limited to {MOST_CLUSTERS:,}; {cost}.")
-    if n_features > MOST_FEATURES:
-        raise DataError(
-            f"Rows are limited to {MOST_FEATURES:,} features; {cost}. "
-            f"Check that {source.name} isn't transposed."
-        )
     # No process of ours is smaller than the baseline, so a lower limit can only mean "keep no rows".
     limit = max(runner.context.memory_limit, BASELINE)
     allowed = f"the limit is {format_bytes(runner.context.memory_limit)}. Raise memory_limit"
     if need > limit:
         raise DataError(f"{cost}, but {allowed}, or ask for fewer clusters.")
-    if source.task_bytes > limit and not runner.remote and not source.in_memory:
-        raise DataError(
-            f"Reading one block of {source.name} takes {format_bytes(source.task_bytes)}, but {allowed}, "
-            "or store the data in smaller chunks."
-        )
+    runner.check_fits(source)
     return ks
 
 
@@ -70,10 +60,9 @@ def usable(source: Source, moments: Moments, least: int, options: Options) -> No
         )
         if options.missing == "error":
             raise InvalidRowsError(f'{skipped}. Mend them, or leave them out with missing="skip".')
-        if source.guessed_features and n_skipped > source.n_rows / 2:
-            raise DataError(f"{skipped}. Name the columns to use with features (--features).")
         if not moments.n_valid:
-            raise DataError(f"There are no valid rows: {skipped}.")
+            raise DataError(f"There are no valid rows: {skipped}. Name other features (--features).")
+        source.check_losses(n_skipped, source.n_rows, options.missing, skipped)
     if not moments.n_weighted:
         raise DataError(f"Every valid row of {name} has a weight of zero. Some weights must be above zero.")
     if least > moments.n_weighted:
@@ -103,4 +92,4 @@ def causes(source: Source, moments: Moments) -> str:
     counts = [f"{name} in {moments.missing[j]:,.0f}" for j, name in called.items()]
     more = f" and {len(worst) - 4:,} more features" if len(worst) > 4 else ""
     zeros = "; the rest are zero vectors" if moments.missing.sum() < source.n_rows - moments.n_valid else ""
-    return f"missing or not finite: {', '.join(counts)}{more}{zeros}"
+    return f"missing, nodata or not finite: {', '.join(counts)}{more}{zeros}"

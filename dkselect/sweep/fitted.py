@@ -96,9 +96,19 @@ class Fitted:
             notes.append(f"{last.k - n_filled:,} of the {last.k:,} clusters are empty: {cause}.")
         if last.k < most or n_filled < last.k:
             warnings.warn(notes[-1], stacklevel=2)
-        counts = moments.n_valid, n_skipped, self.passes
-        origin = self.request.settings, self.found.identity, self.found.path
-        return Training(*counts, moments.mean, moments.std, self.resumed, tuple(notes), *origin)
+        return Training(
+            n_rows=moments.n_valid,
+            n_skipped=n_skipped,
+            passes=self.passes,
+            mean=moments.mean,
+            std=moments.std,
+            resumed=self.resumed,
+            notes=tuple(notes),
+            settings=self.request.settings,
+            identity=self.found.identity,
+            input=self.found.path,
+            stores=self.found.stores,
+        )
 
 
 def _largest_first(fit: Fit) -> Fit:

@@ -18,7 +18,7 @@ from dkselect.errors import DataError, OptionError
 from dkselect.kernels.types import Floats
 from dkselect.passes.inputs import Input
 from dkselect.results.loading import load, model_of
-from dkselect.results.model import Model, checked_centers, fingerprint
+from dkselect.results.model import Model, checked_centers
 from dkselect.results.selection import Selection
 from dkselect.storage import files
 from dkselect.storage.checkpoint import Checkpoint
@@ -98,7 +98,7 @@ class Request:
         if self.start is not None:
             settings["init"] = f"centres {digest(self.start.tobytes())[:16]}"
         if self.earlier is not None:
-            settings["init"] = f"model {fingerprint(self.earlier)[:16]}"
+            settings["init"] = f"model {self.earlier.model_id}"
         return settings
 
     def checkpoint(self, found: Input, folder: Location | None = None) -> Checkpoint | None:
@@ -139,7 +139,7 @@ def _read_init(init: Any, storage_options: Mapping[str, Any] | None) -> Any:
             return np.load(io.BytesIO(files.read(file) or b""))
         except (EOFError, ValueError):
             raise DataError(f"{file} is absent, or is not a .npy file of numbers.") from None
-    if "/" in path or os.path.exists(path):
+    if "/" in path or os.sep in path or os.path.exists(path):
         return load(path, storage_options=storage_options)
     raise OptionError(f"init must be one of {', '.join(INITS)}, a run folder or a .npy file, not {path!r}.")
 

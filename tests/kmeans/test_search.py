@@ -59,7 +59,7 @@ def test_rows_that_a_uniform_sample_misses_get_their_centres(n_far, blobs):
 def test_mostly_invalid_rows_still_give_a_full_sample(blobs):
     rows = np.full((400_000, 2), np.nan)
     rows[::400], groups = blobs(1000, 2, 6)
-    result = dkselect.select_k(rows, range(1, 10))
+    result = dkselect.select_k(rows, range(1, 10), missing="skip")
     assert (result.n_rows, result.n_skipped, result.verdict.sample_size) == (1000, 399_000, 1000)
     assert result.models[6].sse == pytest.approx(sse_of_groups(rows[::400], groups))
 
@@ -83,9 +83,9 @@ def test_three_valid_rows():
     rows = np.full((103, 2), np.nan)
     rows[[5, 50, 70]] = [[0, 0], [1, 0], [5, 5]]
     with pytest.raises(DataError, match="K = 5 is more than the 3 valid rows"):
-        dkselect.fit(rows, 5)
+        dkselect.fit(rows, 5, missing="skip")
     with pytest.warns(UserWarning, match="stops at K = 3"):
-        assert dkselect.select_k(rows, range(1, 11)).ks.tolist() == [1, 2, 3]
+        assert dkselect.select_k(rows, range(1, 11), missing="skip").ks.tolist() == [1, 2, 3]
 
 
 def test_an_earlier_model_is_a_start_that_cannot_hurt(blobs):
@@ -118,7 +118,7 @@ def test_bad_data_is_refused_with_its_cause(rows, options, message):
     ("shape", "k", "limit", "message"),
     [
         ((10**7, 2), 70_000, None, "K is limited to 65,536.*would need about"),
-        ((10, 200_000), 2, None, "limited to 131,072 features.*would need about"),
+        ((10, 200_000), 2, None, "200,000 features, but inputs are limited to 131,072"),
         ((10**7, 1536), 20_000, "1GB", "would need about .* but the limit is"),
     ],
 )

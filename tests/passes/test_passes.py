@@ -1,7 +1,10 @@
 """One seed gives one result wherever it runs, in few reads."""
 
 import operator
+import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask
@@ -144,3 +147,15 @@ def test_a_checkpoint_of_other_rows_in_memory_is_not_used(rows, tmp_path):
         model = dkselect.fit(rows + 1, 3, checkpoint=tmp_path)
     assert not model.training.resumed
     assert model.sse == dkselect.fit(rows + 1, 3).sse
+
+
+def test_overlapping_runs_give_back_the_blas_threads():
+    def run(index):
+        with Runner(Options()):
+            barrier.wait()
+            time.sleep(0.01 * index)
+
+    before, barrier = threadpoolctl.threadpool_info(), threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(4)))
+        assert threadpoolctl.threadpool_info() == before

@@ -36,7 +36,7 @@ def test_a_table_keeps_its_names_ids_weights_and_scale(table, on_cluster, tmp_pa
         table[low:high].to_parquet(tmp_path / f"parts/{number}.parquet", index=False)
     store = tmp_path / "a.zarr"
     with warnings.catch_warnings(action="error", category=UserWarning):
-        dkselect.convert(tmp_path / "parts", store, weights="w", client=client)
+        dkselect.convert(tmp_path / "parts", store, weights="w", ids=["id", "user_id"], client=client)
         source, blocks = read(store)
     assert source.schema.feature_names == ("a", "b", "c") and source.default_scale == "standard"
     assert_array_equal(gathered(blocks), table[["a", "b", "c"]])
@@ -65,7 +65,7 @@ def test_many_text_ids_stream_into_the_labels(table, tmp_path, monkeypatch):
     monkeypatch.setattr(zarrs, "BLOCK_BYTES", 100)
     table = table.rename(columns={"user_id": "user id"})
     with warnings.catch_warnings(action="error"):
-        dkselect.convert(table, tmp_path / "a.zarr")
+        dkselect.convert(table, tmp_path / "a.zarr", ids=["id", "user id"])
         dkselect.fit(tmp_path / "a.zarr", 3).write_labels(tmp_path / "a.zarr", tmp_path / "labels.zarr")
         written = xr.open_zarr(tmp_path / "labels.zarr")
     assert written["user id"].values.tolist() == table["user id"].tolist()

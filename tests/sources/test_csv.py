@@ -57,6 +57,10 @@ def inserted(line, at=25):
 VARIANTS = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    **{name: CLEAN.replace("k1", "é").encode(name) for name in ("cp1252", "utf-16", "utf-16-be", "utf-32")},
+    "shift_jis": CLEAN.replace("k1", "表").encode("shift_jis"),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "aligned": CLEAN.replace(",", "   "),
@@ -109,7 +113,10 @@ def test_an_odd_first_row_is_still_a_row(saved, first):
         assert len(read(saved(f"{top}{first}\n{BODY}"))[1]) == len(ROWS) + 1
 
 
-@pytest.mark.parametrize("names", [[0, 1, 2], [2019, 2020, 2021], [400, 410, 420], ["a", "b", 5]])
+@pytest.mark.parametrize(
+    "names",
+    [[0, 1, 2], [2019, 2020, 2021], [400, 410, 420], [443, 490, 560], [865.5, 664.6, 492.4], ["a", "b", 5]],
+)
 def test_numbers_as_column_names(saved, names):
     source, rows = read(saved(pd.DataFrame(ROWS, columns=names).to_csv(index=False)))
     assert source.schema.feature_names == tuple(map(str, names))
@@ -172,26 +179,27 @@ def test_missing_cells_are_nan(saved):
     np.testing.assert_array_equal(rows[-2:], [[np.nan, 1, np.nan], [np.nan, np.nan, 2]])
 
 
-SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
-
-
 @pytest.mark.parametrize(
     ("content", "message", "options", "expected"),
     [
-        (SEMICOLONS, 'column "x", line 2: "51,13" is not a number.*--decimal ","', {"decimal": ","}, ROWS),
+        (
+            "a;b\n1;2,500\n3;4,250\n",
+            'line 2: "2,500" is not a number.*--decimal',
+            {"decimal": ","},
+            [[1, 2.5], [3, 4.25]],
+        ),
+        ("a;b\n1;2.500\n3;425\n", "may be a fraction or thousands", {"decimal": "."}, [[1, 2.5], [3, 425]]),
         (
             "x\n" + "".join(f"{x},5\n" for x in [3, 1, 4]),
             "--decimal",
             {"decimal": ","},
             [[3.5], [1.5], [4.5]],
         ),
-        ("a;b;c;x\n" + "p;q;r;1,5\n" * 3, "--decimal", {"decimal": ","}, [[1.5]] * 3),
-        (CLEAN.replace("k1", "é").encode("cp1252"), "--encoding", {"encoding": "cp1252"}, ROWS),
-        (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}, ROWS),
+        (CLEAN.replace("x", "é").encode("cp1252"), "--encoding", {"encoding": "cp1252"}, ROWS),
         (inserted("-,mm,mm,g\n", 1), "lines 1 and 2 .* --skip-rows 0", {"skip_rows": 0}, ROWS),
         ("a,b,c,d\n" + CLEAN, "lines 1 and 2 .* --skip-rows 1", {"skip_rows": 1}, ROWS),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_an_ambiguous_file_names_the_flag_that_reads_it(saved, content, message, options, expected):
     with pytest.raises(DataError, match=message):
@@ -249,7 +257,7 @@ def test_ids_and_kept_columns_come_back_as_written(saved, tmp_path, small_chunks
     path = saved(pd.DataFrame(columns).to_csv(index=False))
     model = dkselect.fit(path, 2)
     assert model.feature_names == ("x'; --", "paid")
-    model.write_labels(path, tmp_path / "out", keep=["country", "x'; --", "paid"])
+    model.write_labels(path, tmp_path / "out", ids=["id", "zip", "card"], keep=["country", "x'; --", "paid"])
     written = pq.read_table(tmp_path / "out").to_pydict()
     assert written.pop("label") == model.predict(path).compute().tolist()
     typed = {
@@ -307,3 +315,34 @@ def test_files_are_clustered_without_importing_pandas(saved, tmp_path):
     )
     paths = [saved(inserted("\nk,NA,1,2\n")), tmp_path / "data.parquet"]
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True).strip() == "False"
+
+
+def test_decimal_commas_may_first_show_far_down(saved, small_chunks):
+    _, rows = read(saved("a;b\n" + "1;2\n" * 200 + "3;4,5\n", "export.dat"))
+    assert (len(rows), rows[-1].tolist()) == (201, [3, 4.5])
+
+
+def test_text_in_an_unknown_code_page_never_reaches_an_output(saved, tmp_path):
+    path = saved(CLEAN.replace("k1", "Köln").encode("cp1252"))
+    model = dkselect.fit(path, 2)
+    with pytest.raises(DataError, match=r'column "kind".*--encoding'):
+        model.write_labels(path, tmp_path / "out", keep=["kind"])
+    model.write_labels(path, tmp_path / "out", keep=["kind"], encoding="cp1252")
+    assert "Köln" in pq.read_table(tmp_path / "out")["kind"].to_pylist()
+    with pytest.raises(DataError, match='column "price"'):
+        read(saved(("x,price\n" + "1.5,€12\n" * 5).encode("cp1252")))
+
+
+@pytest.mark.parametrize(
+    ("codes", "kept"), [(["1.1", "1.10"], ["1.1", "1.10"]), (["1.10", "2.5"], [1.1, 2.5])]
+)
+def test_a_kept_column_is_text_if_numbers_would_merge_its_cells(saved, tmp_path, small_chunks, codes, kept):
+    path = saved("x,code\n" + "".join(f"{i}.5,{codes[i // 50]}\n" for i in range(100)))
+    dkselect.fit(path, 2, features=["x"]).write_labels(path, tmp_path / "out", keep=["code"])
+    assert pq.read_table(tmp_path / "out")["code"].unique().to_pylist() == kept
+
+
+@pytest.mark.parametrize("top", ["", CLEAN])
+def test_an_endless_line_is_refused(saved, small_chunks, top):
+    with pytest.raises(DataError, match="limit"):
+        read(saved(gzip.compress((top + "1.5 " * 2**22).encode(), 1), "data.csv.gz"))

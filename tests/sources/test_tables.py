@@ -23,7 +23,7 @@ from dkselect.core.options import Options
 from dkselect.passes.runner import Runner
 from dkselect.sources import base, open_source
 from dkselect.sources.tables import readers
-from dkselect.sources.tables.rows import numbers
+from dkselect.sources.tables.numbers import numbers
 
 pytest_plugins = ["s3_server"]
 
@@ -163,11 +163,11 @@ def test_default_features_leave_out_ids_and_say_so(tmp_path):
     for data in (frame, tmp_path / "t.parquet", dd.from_pandas(frame, 2, sort=False)):
         source, _ = read(data)
         assert source.schema.feature_names == tuple(features)
-        assert source.id_columns == (*ids, "n", "hashed", "saved")
+        assert source.id_columns == ("n",)
         assert source.notes == (
             "Columns used: acid, grid, heat_index, paid.",
             "Columns left out: ID, customerId, order_id, hashed (id); Unnamed: 0, saved (saved index); "
-            "n (counts the rows); day (dates or times); name (text).",
+            "n (numbers the rows); day (dates or times); name (text).",
         )
 
 
@@ -397,7 +397,7 @@ def test_bad_input_is_named(forms, frame, tmp_path):
     for data, options, message in [
         (forms["folder"], {}, r"part\.5\.parquet can't be read"),
         (tmp_path / "typo.csv", {}, "does not exist"),
-        (tmp_path / "*.pq", {}, "matches no"),
+        (tmp_path / "*.pq", {}, "holds no file"),
         (tmp_path, {}, "Delta|both Parquet"),
         (tmp_path / "delta", {}, "Delta"),
         (frame, {"features": ["x", "kin"]}, 'no column "kin".*Did you mean "kind"'),

@@ -11,18 +11,19 @@ from dkselect import DataError, StorageError
 from dkselect.storage import files
 from dkselect.storage import output as outputs
 from dkselect.storage.location import Location
-from dkselect.storage.output import DATASET, RUN, claim
+from dkselect.storage.manifest import DATASET, RUN, Kind
+from dkselect.storage.output import claim, publish
 
 OLD = {"zarr.json": b"old", "label/zarr.json": b"old", "label/c/0": b"old", "gone/part-0.parquet": b"old"}
 NEW = {"zarr.json": b"new", "label/zarr.json": b"new", "label/c/0": b"new", "part-1.parquet": b"new"}
 
 
-def write(place, contents, *, name=DATASET, overwrite=True):
-    with claim(place, name) as output:
+def write(place, contents, *, kind=Kind.LABELS, overwrite=True):
+    with claim(place, kind) as output:
         output.check_free(overwrite=overwrite)
         for file, content in contents.items():
             files.write(output.draft / file, content, durable=False)
-        output.publish({})
+        publish(output.seal({}))
 
 
 def contents_of(place):
@@ -78,7 +79,7 @@ def test_an_overwrite_may_stop_at_any_step(tmp_path, monkeypatch, store, fatal):
             assert "zarr.json" not in found or "label/zarr.json" in found
             assert "label/zarr.json" not in found or "label/c/0" in found
 
-        with claim(place, DATASET):
+        with claim(place, Kind.LABELS):
             assert contents_of(place) == expected | mine
         assert {name.partition("/")[0] for name in files.listing(place.parent)} == {"out"}
         if not fault.struck:
@@ -89,18 +90,18 @@ def test_an_overwrite_may_stop_at_any_step(tmp_path, monkeypatch, store, fatal):
 @pytest.mark.parametrize(
     "foreign", ["out", "out/notes.txt", "out/deep/zarr.json", f"out/{DATASET}", f"out/{RUN}"]
 )
-@pytest.mark.parametrize("name", [RUN, DATASET])
-def test_what_dkselect_did_not_write_is_never_replaced(tmp_path, foreign, name):
+@pytest.mark.parametrize("kind", list(Kind))
+def test_what_dkselect_did_not_write_is_never_replaced(tmp_path, foreign, kind):
     file = tmp_path / foreign
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text('{"files": {}}')
     with pytest.raises(DataError, match="never replaced"):
-        write(Location.of(tmp_path / "out"), NEW, name=name)
+        write(Location.of(tmp_path / "out"), NEW, kind=kind)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [file]
 
 
 def test_labels_never_replace_a_run(tmp_path):
-    write(Location.of(tmp_path / "out"), OLD, name=RUN)
+    write(Location.of(tmp_path / "out"), OLD, kind=Kind.RUN)
     with pytest.raises(DataError, match="never replaced"):
         write(Location.of(tmp_path / "out"), NEW)
 
@@ -149,7 +150,7 @@ def test_a_volume_is_written_from_inside(tmp_path, monkeypatch):
     place = Location.of(tmp_path / "volume")
     os.mkdir(place.path)
     monkeypatch.setattr(os.path, "ismount", lambda path: path == place.path)
-    with claim(place, DATASET):
+    with claim(place, Kind.LABELS):
         assert os.listdir(tmp_path) == ["volume"]
     write(place, OLD)
     write(place, NEW)
@@ -157,7 +158,7 @@ def test_a_volume_is_written_from_inside(tmp_path, monkeypatch):
 
 
 def test_a_failure_leaves_not_even_the_folders_above(tmp_path):
-    with pytest.raises(StorageError), claim(Location.of(tmp_path / "a" / "b" / "out"), RUN) as output:
+    with pytest.raises(StorageError), claim(Location.of(tmp_path / "a" / "b" / "out"), Kind.RUN) as output:
         files.write(output.draft / "half", b"")
         raise StorageError("full")
     assert not os.listdir(tmp_path)

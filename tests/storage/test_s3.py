@@ -11,7 +11,8 @@ import dkselect
 from dkselect import DataError
 from dkselect.storage import files
 from dkselect.storage.location import Location
-from dkselect.storage.output import DATASET, claim
+from dkselect.storage.manifest import Kind
+from dkselect.storage.output import claim
 
 pytest_plugins = ["s3_server"]
 
@@ -93,7 +94,7 @@ def test_parquet_labels_cannot_be_read_while_half_published(s3, monkeypatch):
         swapped.write_labels(table, out, overwrite=True, storage_options=s3.options)
     with pytest.raises(ValueError, match="UNFINISHED"):
         read()
-    with claim(Location.of(out, s3.options), DATASET):
+    with claim(Location.of(out, s3.options), Kind.LABELS):
         assert read() == [0, 0, 1]
 
 

@@ -18,7 +18,8 @@ from dkselect.storage import lease, retry
 from dkselect.storage.checkpoint import Checkpoint
 from dkselect.storage.identity import check_apart, identify
 from dkselect.storage.location import Location
-from dkselect.storage.output import DATASET, claim
+from dkselect.storage.manifest import Kind
+from dkselect.storage.output import claim, publish
 from dkselect.storage.retry import retrying
 
 
@@ -180,7 +181,7 @@ def test_jobs_that_start_together_never_hold_one_output_together(tmp_path):
 
     def job(number):
         try:
-            with claim(Location.of(tmp_path / "out"), DATASET):
+            with claim(Location.of(tmp_path / "out"), Kind.LABELS):
                 holders.append(number)
                 time.sleep(0.02)
                 most.append(len(holders))
@@ -197,18 +198,18 @@ def test_jobs_that_start_together_never_hold_one_output_together(tmp_path):
 def test_a_job_killed_here_never_blocks_its_rerun(tmp_path):
     hold = (
         "import sys; from dkselect.storage import output; from dkselect.storage.location import Location\n"
-        "with output.claim(Location.of(sys.argv[1]), output.DATASET): print(flush=True); input()"
+        "with output.claim(Location.of(sys.argv[1]), output.Kind.LABELS): print(flush=True); input()"
     )
     place = Location.of(tmp_path / "out")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, place.path], **pipes) as holder:
         holder.stdout.readline()
-        with pytest.raises(StorageError, match=f"process {holder.pid} on"), claim(place, DATASET):
+        with pytest.raises(StorageError, match=f"process {holder.pid} on"), claim(place, Kind.LABELS):
             pass
         holder.kill()
         os.waitid(os.P_PID, holder.pid, os.WEXITED | os.WNOWAIT)  # Dead but not yet reaped.
-        with claim(place, DATASET) as output:
-            output.publish({})
+        with claim(place, Kind.LABELS) as output:
+            publish(output.seal({}))
     assert os.listdir(tmp_path) == ["out"]
 
 
@@ -225,9 +226,9 @@ def test_a_job_killed_elsewhere_blocks_only_until_its_lease_expires(tmp_path, br
     (tmp_path / ".out.dkselect" / "lease-1").write_text(json.dumps(holder))
     with (
         pytest.warns(UserWarning, match="A job on far"),
-        claim(Location.of(tmp_path / "out"), DATASET) as output,
+        claim(Location.of(tmp_path / "out"), Kind.LABELS) as output,
     ):
-        output.publish({})
+        publish(output.seal({}))
     assert os.listdir(tmp_path) == ["out"]
 
 
@@ -237,20 +238,20 @@ def test_a_live_job_elsewhere_keeps_its_output(tmp_path, brisk_leases):
         return ["here" if threading.current_thread().name.startswith("rival") else "far"]
 
     def rival():
-        with claim(place, DATASET):
+        with claim(place, Kind.LABELS):
             pass
 
     brisk_leases.setattr(lease, "_machine", machine)
     place = Location.of(tmp_path / "out")
-    with claim(place, DATASET) as output, ThreadPoolExecutor(1, "rival") as pool:
+    with claim(place, Kind.LABELS) as output, ThreadPoolExecutor(1, "rival") as pool:
         with pytest.raises(StorageError, match="on far"):
             pool.submit(rival).result()
-        output.publish({})
+        publish(output.seal({}))
 
 
 def test_a_job_that_lost_its_lease_publishes_nothing(tmp_path):
-    with claim(Location.of(tmp_path / "out"), DATASET) as output:
+    with claim(Location.of(tmp_path / "out"), Kind.LABELS) as output:
         next((tmp_path / ".out.dkselect").glob("lease-*")).unlink()
         with pytest.raises(StorageError, match="took over"):
-            output.publish({})
+            publish(output.seal({}))
     assert not (tmp_path / "out").exists()

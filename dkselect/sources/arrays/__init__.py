@@ -7,50 +7,73 @@ A matrix is the cube whose grid has one dimension.
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dkselect.core.blocks import Schema
-from dkselect.core.options import CSV, Options
+from dkselect.core.blocks import Block, Schema
+from dkselect.core.options import CSV as CSV
+from dkselect.core.options import Options
 from dkselect.core.text import unknown
 from dkselect.errors import DataError
 from dkselect.errors import OptionError as OptionError
-from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, variable_of
+from dkselect.kernels import scan
+from dkselect.kernels.types import Floats
+from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable
+from dkselect.sources.arrays.bundle import variable_of as variable_of
 from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of
-from dkselect.sources.arrays.npy import NpyFile
+from dkselect.sources.arrays.npy import NpyFile as NpyFile
 from dkselect.sources.arrays.reader import Field
 from dkselect.sources.arrays.source import ArraySource
 from dkselect.sources.arrays.stored import Memory
-from dkselect.sources.base import Context
-from dkselect.storage import files
-from dkselect.storage.location import Location
-from dkselect.storage.retry import retrying
+from dkselect.sources.base import Context, aligned_weights, check_limits
+from dkselect.storage import files as files
+from dkselect.storage.location import Location as Location
+from dkselect.storage.retry import retrying as retrying
 
 
-def open_array(data: Any, options: Options, context: Context, expected: Schema | None) -> ArraySource:
-    bundle = _bundle(data, "the array", options, context)
-    options.refuse(CSV, "CSV files", f"{bundle.title} is an array")
+def open_array(
+    bundle: Bundle,
+    options: Options,
+    context: Context,
+    expected: Schema | None,
+    open_other: Callable[[Any], Any],
+) -> ArraySource:
+    """`open_other` opens weights that lie apart from `bundle`."""
     layout = arrange(bundle, options, expected)
     variables, weights = list(layout.variables), None
-    notes = [] if expected is not None else _guesses(bundle, layout, options)
+    places, notes = (
+        bundle.places(variables),
+        [] if expected is not None else _guesses(bundle, layout, options),
+    )
 
     asked = options.weights
     if asked is None and expected is None and not bundle.is_xarray:
         asked = variables[0].attrs.get(CONVERTED, {}).get("weights")
         notes += [f'Rows are weighted by "{asked}", which the store was converted with.'] if asked else []
     if asked is not None:
-        variables.append(_weights(asked, bundle, layout, options, context))
-        weights = _weights_field(variables[-1], layout)
+        holder, variable = _weights(asked, bundle, layout, open_other)
+        variables.append(variable)
+        weights = _weights_field(variable, layout)
+        # A file of weights alone must not pass for the input's identity.
+        places = places and tuple(dict.fromkeys([*places, *holder.places([variable])]))
     _settle_absent_chunks(variables, len(layout.sizes) > 1, options)
 
     graph = {key: task for variable in variables for key, task in variable.graph.items()}
-    source = ArraySource(bundle, layout, weights, graph, context)
+    source = ArraySource(bundle, layout, weights, graph, context, options.ids)
+    if expected is None and isinstance(layout.schema.feature_dim, tuple) and source.n_rows:
+        layout = _without_empty_cells(source)
+        if n_empty := source.schema.n_features - layout.schema.n_features:
+            notes.append(
+                f"Left out {n_empty:,} of {source.schema.n_features:,} cells, which no row has a value in."
+            )
+        source = ArraySource(bundle, layout, weights, graph, context, options.ids)
+    check_limits(source.name, n_features=source.schema.n_features)
     source.notes += tuple(notes)
     source.weights_name = None if weights is None else variables[-1].name or "weights"
-    if variables[0].location is not None:  # A file of weights alone must not pass for the input's identity.
-        source.locations = (*bundle.locations, *(one.location for one in variables if one.location))
+    source.locations = places
     return source
 
 
@@ -64,64 +87,55 @@ def _guesses(bundle: Bundle, layout: Layout, options: Options) -> list[str]:
             f"{first.title} is read as a map with one feature in each cell. If one of its dimensions holds "
             "features, pass --feature-dim."
         )
-    if nodata := sorted({value for variable in layout.variables for value in variable.packing.nodata}):
-        notes.append(f"Declared as nodata, and so left out: {', '.join(map(str, nodata))}.")
     return notes
 
 
-def _bundle(data: Any, title: str, options: Options, context: Context) -> Bundle:
-    if isinstance(data, str | os.PathLike):
-        location = Location.of(data, options.storage_options)
-        with files.explained(location, "read"):
-            return _bundle_at(location)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
-    if "xarray" in libraries:
-        from dkselect.sources.arrays.xarrays import XarrayBundle
-
-        return XarrayBundle(data, context)
-    if "zarr" in libraries:
-        from dkselect.sources.arrays import zarrs
-
-        return zarrs.open_object(data)
-    return Bundle(title, variable_of(data, title, context))
+def _without_empty_cells(source: ArraySource) -> Layout:
+    """Where the features are the cells of a map, some never have a value, such as land among the seas."""
+    layout, names = source.layout, source.schema.feature_names or ()
+    kept = np.flatnonzero(
+        source.context.reduce("Finding cells", source.blocks().then(_n_missing)) < source.n_rows
+    )
+    if len(kept) in (0, len(names)):
+        return layout
+    schema = replace(layout.schema, n_features=len(kept), feature_names=tuple(names[index] for index in kept))
+    return replace(layout, schema=schema, take=kept if layout.take is None else layout.take[kept])
 
 
-def _bundle_at(location: Location) -> Bundle:
-    if not str(location).lower().endswith(".npy"):
-        from dkselect.sources.arrays import zarrs
-
-        return zarrs.open_path(location)
-    try:
-        return Bundle(
-            str(location), Variable(None, str(location), retrying(NpyFile, location), location=location)
-        )
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        raise DataError(f"{location} does not exist, or is not a file. Check the path.") from None
+def _n_missing(block: Block) -> Floats:
+    return scan.moments(block.rows, None, False)[-1]
 
 
-def _weights(asked: Any, bundle: Bundle, layout: Layout, options: Options, context: Context) -> Variable:
-    """By the name of a variable beside the data, else as an array or the path of one."""
+def _weights(
+    asked: Any, bundle: Bundle, layout: Layout, open_other: Callable[[Any], Any]
+) -> tuple[Bundle, Variable]:
+    """With what holds them: by the name of a variable beside the data, else as an array or its path."""
     if isinstance(asked, str):
         if (variable := bundle.get(asked)) is not None:
-            return variable
+            return bundle, variable
         if "://" not in asked and not os.path.exists(asked):
             raise DataError(f"For weights, {unknown(bundle.title, 'variable', [asked], bundle.listing())}")
-    found = _bundle(asked, "weights", options, context)
-    if found.lone is None:
-        raise DataError(f"weights must be one array, but {found.title} is a group of them. Name one.")
+    elif hasattr(asked, "to_dask_array"):
+        asked = asked.to_dask_array(lengths=True)
+    elif hasattr(asked, "reindex") and not hasattr(asked, "dims"):  # A pandas Series.
+        ticks = bundle.ticks(next(iter(layout.sizes))) if len(layout.sizes) == 1 else None
+        asked = asked.to_numpy() if ticks is None else aligned_weights(asked, ticks, bundle.title)
+    found = open_other(asked)
+    if not isinstance(found, Bundle) or found.lone is None:
+        raise DataError("weights must be one array, not a table or a group of arrays. Name one.")
     for dim in layout.sizes.keys() & (found.lone.dims or ()):
         theirs, ours = found.ticks(dim), bundle.ticks(dim)
         if theirs is not None and ours is not None and not np.array_equal(theirs, ours):
             raise DataError(
                 f'weights and {bundle.title} differ in their coordinate "{dim}". Align them first.'
             )
-    return replace(found.lone, title="weights")
+    return found, replace(found.lone, title="weights")
 
 
 def _weights_field(variable: Variable, layout: Layout) -> Field:
     shape, stored = tuple(layout.sizes.values()), variable.stored
     if variable.dims is not None and layout.sizes.keys() >= set(variable.dims):
-        return field_of(variable, layout.sizes, None, ())
+        return field_of(variable, layout.sizes, (), ())
     if isinstance(stored, Memory) and stored.shape == (math.prod(shape),):
         stored = Memory(stored.array.reshape(shape))
     if stored.shape != shape or (variable.dims is not None and layout.variables[0].dims is not None):
@@ -134,15 +148,12 @@ def _weights_field(variable: Variable, layout: Layout) -> Field:
 
 def _settle_absent_chunks(variables: list[Variable], is_cube: bool, options: Options) -> None:
     """Tell each zarr array what its absent chunks hold."""
-    zarrs = [variable for variable in variables if variable.stored.fill is not None]
+    zarrs = [stored for variable in variables for stored in variable.zarrs]
     if not zarrs:
         options.refuse(["absent_chunks"], "zarr stores", f"{variables[0].title} is not one")
-    for variable in zarrs:
-        fill = variable.stored.fill
-        assert fill is not None
-        meaning = np.empty(())
-        variable.packing.unpack(fill, meaning)
-        if options.absent_chunks == "fill" or (is_cube and np.isnan(meaning)):
-            variable.stored.absent = fill
+    for stored in zarrs:
+        nodata = stored.declared._replace(nodata=stored.nodata(is_cube).nodata)
+        if options.absent_chunks == "fill" or (is_cube and nodata.hides(stored.fill)):
+            stored.absent = stored.fill
         elif options.absent_chunks == "skip":
-            variable.stored.absent = np.array(np.nan)
+            stored.absent = np.array(np.nan)

@@ -20,8 +20,9 @@ from zarr.storage import LocalStore
 from dkselect.errors import DataError
 from dkselect.sources.arrays.codecs import Bytes, Decoder, decoder_v2, decoder_v3
 from dkselect.sources.arrays.grid import Box, Grid, Overlap, extent
+from dkselect.sources.arrays.packing import Packing
 from dkselect.sources.arrays.stored import Piece, Stored, Supply
-from dkselect.sources.arrays.stores import sync
+from dkselect.sources.arrays.stores import location_of, sync
 
 Request = tuple[str, RangeByteRequest | SuffixByteRequest | None]
 
@@ -30,13 +31,20 @@ _AT_ONCE = 32  # Requests in flight to a remote store, per block.
 
 
 class ZarrChunks(Stored):
-    chunks: Grid
+    """declared: what the array's attributes say of its values."""
 
-    def __init__(self, array: Any, name: str) -> None:
+    chunks: Grid
+    absent: NDArray[Any] | None = None
+    """What an absent chunk reads as; None if it is an error."""
+
+    def __init__(self, array: Any, name: str, declared: Packing) -> None:
+        self.declared = declared
         self.name, self.store, self.prefix = name, array.store, f"{array.path}/".lstrip("/")
         self.shape, self.dtype, self.metadata = array.shape, array.dtype, array.metadata
         self.fill = np.array(array.fill_value or 0, self.dtype)
         self.shards: _Shards | None = None
+        # Azure can't count a range from the end of a file.
+        self._needs_offsets = (place := location_of(self.store, "")) is not None and place.protocol == "abfs"
 
         if self.metadata.zarr_format == 2:
             self.chunk_shape, self.fortran = array.chunks, self.metadata.order == "F"
@@ -53,6 +61,13 @@ class ZarrChunks(Stored):
                 self.chunk_shape, codecs = tuple(sharding["chunk_shape"]), sharding["codecs"]
             self.decode = decoder_v3(codecs, self.dtype, self.chunk_shape, document)
         self.chunks = Grid.every(self.chunk_shape, self.shape)
+
+    def nodata(self, in_cube: bool) -> Packing:
+        """The values that are missing. In format 3, GDAL keeps a raster's nodata as the fill value."""
+        telling = in_cube and self.metadata.zarr_format == 3 and self.dtype != bool and abs(self.fill) > 0
+        return Packing(nodata=self.declared.nodata, unsigned=self.declared.unsigned).without(
+            [self.fill.item()] * bool(telling)
+        )
 
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk_shape) * self.dtype.itemsize
@@ -74,16 +89,26 @@ class ZarrChunks(Stored):
         for number, ((chunk, inside, within), content) in enumerate(found):
             if content is None and number == 0:
                 self._check_in_sight()
-            if content is not None:
-                yield within, self._decoded(self.decode, content, chunk)[inside]
-            elif self.absent is not None:
-                yield within, np.broadcast_to(self.absent, extent(inside))
-            else:
-                raise DataError(
-                    f"{self._describe(chunk)} is absent: either lost, or never written because it held only "
-                    f"the fill value {self.fill}. Pass --absent-chunks fill to read it as {self.fill}, or "
-                    "--absent-chunks skip to leave out its rows (in Python, absent_chunks=)."
+            if content is None:
+                yield within, np.broadcast_to(self._absent(self._describe(chunk)), extent(inside))
+            elif np.ma.is_masked(values := self._decoded(self.decode, content, chunk)[inside]):
+                yield (
+                    within,
+                    np.where(
+                        np.ma.getmask(values), self._absent(f"A part of {self._describe(chunk)}"), values
+                    ),
                 )
+            else:
+                yield within, np.ma.getdata(values)
+
+    def _absent(self, what: str) -> NDArray[Any]:
+        if self.absent is None:
+            raise DataError(
+                f"{what} is absent: either lost, or never written because it held only the fill value "
+                f"{self.fill}. Pass --absent-chunks fill to read it as {self.fill}, or --absent-chunks skip "
+                "to leave out its rows (in Python, absent_chunks=)."
+            )
+        return self.absent
 
     def _check_in_sight(self) -> None:
         """To a worker that lacks the whole array, every chunk would pass for nodata."""
@@ -129,9 +154,17 @@ class ZarrChunks(Stored):
                 yield _read_file(f"{self.store.root}/{self.prefix}{key}", part)
             return
 
+        async def one(key: str, part: Any) -> Any:
+            if isinstance(part, SuffixByteRequest) and self._needs_offsets:
+                try:
+                    size = await self.store.getsize(key)
+                except FileNotFoundError:
+                    return None
+                part = RangeByteRequest(max(0, size - part.suffix), size)
+            return await self.store.get(key, cpu.buffer_prototype, part)
+
         async def get(batch: list[Request]) -> list[Any]:
-            gets = (self.store.get(self.prefix + key, cpu.buffer_prototype, part) for key, part in batch)
-            return await asyncio.gather(*gets)
+            return await asyncio.gather(*(one(self.prefix + key, part) for key, part in batch))
 
         for first in range(0, len(requests), _AT_ONCE):
             for buffer in sync(get(requests[first : first + _AT_ONCE])):

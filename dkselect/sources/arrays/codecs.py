@@ -53,7 +53,8 @@ def decoder_v3(
                 "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
                 "chunk_key_encoding": {"name": "default"},
             }
-            return partial(_decode_with_zarr, json.dumps(lone_chunk).encode(), "c" + "/0" * len(shape))
+            nested = "sharding_indexed" in json.dumps(codecs)
+            return partial(_decode_shard if nested else _decode_with_zarr, lone_chunk)
     return partial(_decode, steps, dtype, shape, order)
 
 
@@ -93,7 +94,21 @@ def _check_crc32c(content: Any) -> Bytes:
     return content[:-4]
 
 
-def _decode_with_zarr(metadata: bytes, key: str, content: Bytes) -> NDArray[Any]:
+def _decode_with_zarr(metadata: dict[str, Any], content: Bytes) -> NDArray[Any]:
     """For any other codec: the chunk as an array of its own."""
-    files = {"zarr.json": cpu.Buffer.from_bytes(metadata), key: cpu.Buffer.from_array_like(content)}
+    files = {
+        "zarr.json": cpu.Buffer.from_bytes(json.dumps(metadata).encode()),
+        "c" + "/0" * len(metadata["shape"]): cpu.Buffer.from_array_like(content),
+    }
     return np.asarray(zarr.open_array(files, mode="r", zarr_format=3)[...])
+
+
+def _decode_shard(metadata: dict[str, Any], content: Bytes) -> NDArray[Any]:
+    """Masked where a chunk is absent, however deep: only there do the values follow the fill value."""
+    fills = (True, False) if metadata["data_type"] == "bool" else (_UNWRITTEN % 128, 0)
+    values = _decode_with_zarr({**metadata, "fill_value": fills[0]}, content)
+    if not (suspect := values == fills[0]).any():
+        return values
+    return np.ma.array(
+        values, mask=suspect & (_decode_with_zarr({**metadata, "fill_value": fills[1]}, content) == 0)
+    )

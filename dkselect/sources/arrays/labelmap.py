@@ -1,6 +1,6 @@
 """Labels in the shape of their input: in memory, as a lazy Dask array, or written to a zarr group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,6 @@ from dkselect.sources.arrays.reader import Reader
 from dkselect.sources.base import Labeller
 
 NO_LABEL = -1
-
-# Attributes in which one tool or another keeps a raster's CRS and its place on the ground.
-_GEO_ATTRS = {"AREA_OR_POINT", "GeoTransform", "_CRS", "crs", "crs_wkt", "epsg", "grid_mapping", "res"}
-_GEO_ATTRS |= {"spatial_ref", "transform", "zarr_conventions"}
-_GEO_PREFIXES = ("proj:", "spatial:")
-
-
-def geo_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    kept = (key for key in attrs if key in _GEO_ATTRS or str(key).startswith(_GEO_PREFIXES))
-    return {key: attrs[key] for key in kept if attrs[key] is not None}
 
 
 def label_box(reader: Reader, label: Labeller, index: int, *inputs: Any) -> NDArray[np.int32]:

@@ -1,8 +1,9 @@
 """Deciding which variables are clustered, and which of their dimensions holds the features."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,9 @@ from dkselect.core.options import Options
 from dkselect.core.text import listed, unknown
 from dkselect.errors import DataError
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable
+from dkselect.sources.arrays.naming import check_units, feature_names
 from dkselect.sources.arrays.reader import Field
+from dkselect.sources.base import check_limits
 
 _FEATURE_DIMS = {"band", "channel", "component", "embedding", "feature", "variable", "wavelength"}
 _SPATIAL_DIMS = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "rlat", "rlon", "easting", "northing"}
@@ -35,49 +38,83 @@ def arrange(bundle: Bundle, options: Options, expected: Schema | None) -> Layout
         if not variable.stored.shape:
             raise DataError(f"{variable.title} is a single number, not an array of rows.")
     widest = max(variables, key=lambda variable: len(variable.stored.shape))
-    axis = _feature_axis(widest, len(variables), options.feature_dim, expected)
+    axes = _feature_axes(widest, len(variables), options.feature_dim, expected)
 
     dims = list(widest.dims or (f"dim_{number}" for number in range(len(widest.stored.shape))))
-    feature_dim = None if axis is None else dims[axis]
-    sizes = {dim: size for dim, size in zip(dims, widest.stored.shape, strict=True) if dim != feature_dim}
+    feature_dims = {dims[axis]: widest.stored.shape[axis] for axis in axes}
+    sizes = {
+        dim: size for dim, size in zip(dims, widest.stored.shape, strict=True) if dim not in feature_dims
+    }
     if not sizes:
-        raise DataError(f"{widest.title} has no dimension left for rows if {feature_dim} holds the features.")
-    fields = tuple(field_of(variable, sizes, feature_dim, dims) for variable in variables)
+        raise DataError(
+            f"{widest.title} has no dimension left for rows if {listed(feature_dims)} holds the features."
+        )
+    # With absent_chunks="fill", the user has said that the fill value is data.
+    variables = [one.without_nodata(len(sizes) > 1 and options.absent_chunks != "fill") for one in variables]
+    fields = tuple(field_of(variable, sizes, list(feature_dims), dims) for variable in variables)
     if widest.dims is None and len(sizes) == 1:
         sizes = dict(zip(["row"], sizes.values(), strict=True))
 
     width = sum(field.width for field in fields)
     if width == 0:
         raise DataError(f"{widest.title} has no features: its shape is {widest.stored.shape}.")
-    names = _feature_names(bundle, variables, fields, feature_dim if widest.dims else None)
+    # Most cells of a map may turn out to be always missing, or not to be wanted.
+    n_chunks = max(field.stored.chunks.size if field.stored.chunks else 1 for field in fields)
+    check_limits(
+        widest.title, math.prod(sizes.values()), width // 16 if wanted or len(axes) > 1 else width, n_chunks
+    )
+    wanted_names = wanted or (expected.feature_names if expected else None)
+    names = feature_names(
+        bundle, variables, fields, feature_dims if widest.dims or len(axes) > 1 else {}, wanted_names
+    )
     take = _take(bundle, names, width, wanted, expected)
     if take is not None and names is not None:
         names, width = tuple(names[index] for index in take), len(take)
 
     # Counted from the end, the first axis of a cube is not mistaken for that of a matrix.
-    remembered = feature_dim if widest.dims or axis is None else axis - len(dims)
+    remembered: Any = tuple(dims[axis] if widest.dims else axis - len(dims) for axis in axes)
+    remembered = (
+        remembered
+        if len(axes) > 1
+        else None
+        if not axes or (remembered, len(dims)) == ((-1,), 2)
+        else remembered[0]
+    )
     chosen = tuple(variable.name for variable in variables if variable.name is not None)
+    units = tuple(str(variable.attrs.get("units") or "") for variable in variables)
     if recorded := widest.attrs.get(CONVERTED):  # So that a model of the copy applies to the original.
         untouched = take is None and not bundle.is_xarray
-        chosen = tuple((recorded["features"] if untouched else names) or ())
-    schema = Schema(width, names, chosen or None, None if remembered == -1 and len(dims) == 2 else remembered)
+        chosen, units = (
+            tuple((recorded["features"] if untouched else names) or ()),
+            tuple(recorded.get("units") or ()),
+        )
+    schema = Schema(width, names, chosen or None, remembered, units if any(units) else None)
+    if expected is not None:
+        check_units(bundle.title, schema, expected)
     return Layout(variables, fields, sizes, schema, take)
 
 
 def field_of(
-    variable: Variable, sizes: dict[str, int], feature_dim: str | None, unnamed: Sequence[str]
+    variable: Variable, sizes: dict[str, int], feature_dims: Sequence[str], unnamed: Sequence[str]
 ) -> Field:
     """`variable` on the grid `sizes`. If it doesn't name its dimensions, they are taken to be `unnamed`."""
     shape, grid = variable.stored.shape, list(sizes)
     dims = variable.dims or (unnamed if len(shape) == len(unnamed) else grid)
-    if len(dims) != len(shape) or any(
-        dim != feature_dim and sizes.get(dim) != size for dim, size in zip(dims, shape, strict=True)
+    if (
+        len(dims) != len(shape)
+        or 0 < len({*dims} & {*feature_dims}) < len(feature_dims)
+        or any(
+            dim not in feature_dims and sizes.get(dim) != size for dim, size in zip(dims, shape, strict=True)
+        )
     ):
         raise DataError(
             f"{variable.title} is {describe(variable.dims, shape)}, but the rows lie along "
             f"{describe(grid, sizes.values())}. Name arrays that agree, or pass --feature-dim."
         )
-    axes = tuple(-1 if dim == feature_dim else grid.index(dim) for dim in dims)
+    axes = tuple(
+        feature_dims.index(dim) - len(feature_dims) if dim in feature_dims else grid.index(dim)
+        for dim in dims
+    )
     return Field(variable.stored, axes, variable.packing)
 
 
@@ -95,6 +132,10 @@ def _choose(
     listing = bundle.listing()
     if isinstance(options.weights, str):
         listing.pop(options.weights, None)
+    if len(listing) > 1 and "label" in listing:  # Our own labels, put back beside the data.
+        listing = {
+            name: form for name, form in listing.items() if name not in ("label", "distance")
+        } or listing
     if named and (len(listing) != 1 or any(found)):
         _refuse_unknown(
             bundle.title, "variable", [n for n, v in zip(named, found, strict=True) if not v], listing
@@ -114,20 +155,27 @@ def _choose(
     return variables, options.features
 
 
-def _feature_axis(
-    variable: Variable, count: int, asked: str | int | None, expected: Schema | None
-) -> int | None:
-    """The axis of `variable`, one of `count`, that holds features; None if each variable is one feature."""
+def _feature_axes(variable: Variable, count: int, asked: Any, expected: Schema | None) -> list[int]:
+    """The axes of `variable`, one of `count`, that hold features; none if each variable is one feature."""
     shape, dims = variable.stored.shape, variable.dims or ()
-    if asked is not None:
-        axis = _axis_of(asked, dims, len(shape))
-        if axis is None:
+    if asked is None and expected is not None and isinstance(expected.feature_dim, tuple) and len(shape) > 2:
+        asked = expected.feature_dim
+    if asked is None:
+        axis = _evident_axis(variable, count, expected)
+        return [] if axis is None else [axis]
+    axes = []
+    for dim in asked if isinstance(asked, tuple) else [asked]:
+        if (axis := _axis_of(dim, dims, len(shape))) is None or axis in axes:
             raise DataError(
-                f"{variable.title} has no dimension {asked!r}: it is {describe(dims, shape)}. "
-                "Pass the name of one, or its number from 0."
+                f"{variable.title} has no {'further ' * (axis is not None)}dimension {dim!r}: it is "
+                f"{describe(dims, shape)}. Pass the name of one, or its number from 0."
             )
-        return axis
+        axes.append(axis)
+    return axes
 
+
+def _evident_axis(variable: Variable, count: int, expected: Schema | None) -> int | None:
+    shape, dims = variable.stored.shape, variable.dims or ()
     if expected is not None:
         axis = None if expected.feature_dim is None else _axis_of(expected.feature_dim, dims, len(shape))
         if axis is not None and (isinstance(expected.feature_dim, str) or shape[axis] == expected.n_features):
@@ -145,35 +193,16 @@ def _feature_axis(
     choices = ", ".join(dims or map(str, range(len(shape))))
     raise DataError(
         f"{variable.title} is {describe(dims, shape)}, and it isn't evident which dimension holds the "
-        f"features. Pass --feature-dim with one of {choices} (in Python, feature_dim=)."
+        f"features. Pass --feature-dim with one or several of {choices} (in Python, feature_dim=)."
     )
 
 
-def _axis_of(dim: str | int, dims: Sequence[str], n_dims: int) -> int | None:
+def _axis_of(dim: Any, dims: Sequence[str], n_dims: int) -> int | None:
     if dim in dims:
         return dims.index(dim)
     if str(dim).removeprefix("-").isdecimal() and -n_dims <= int(dim) < n_dims:
         return int(dim) % n_dims
     return None
-
-
-def _feature_names(
-    bundle: Bundle, variables: list[Variable], fields: Sequence[Field], feature_dim: str | None
-) -> tuple[str, ...] | None:
-    ticks = None
-    if feature_dim is not None and (values := bundle.ticks(feature_dim)) is not None:
-        ticks = [tick.decode() if isinstance(tick, bytes) else str(tick) for tick in values.tolist()]
-
-    names: list[str] = []
-    for variable, field in zip(variables, fields, strict=True):
-        own = ticks if ticks is not None and len(ticks) == field.width else None
-        if -1 not in field.axes:
-            names += [variable.name] if variable.name else []
-        elif len(variables) > 1:
-            names += [f"{variable.name}[{tick}]" for tick in own or range(field.width)]
-        else:
-            names += own or []
-    return tuple(names) or None
 
 
 def _take(

@@ -7,10 +7,30 @@ from itertools import product
 import numpy as np
 from numpy.lib import format as npy
 
+from dkselect.core.options import Options
 from dkselect.errors import DataError
+from dkselect.sources.arrays.bundle import Bundle, Variable
 from dkselect.sources.arrays.grid import Box, extent
-from dkselect.sources.arrays.stored import Piece, Stored, Supply, check_dtype
+from dkselect.sources.arrays.stored import Piece, Stacked, Stored, Supply, check_dtype
+from dkselect.sources.base import Context
+from dkselect.sources.finding import File, Files
+from dkselect.storage import files
 from dkselect.storage.location import Location
+from dkselect.storage.retry import retrying
+
+
+def open_files(found: Files, options: Options, context: Context) -> Bundle:
+    """Several are shards of one array, end to end."""
+    first, *others = parts = files.each(lambda file: retrying(NpyFile, file.place), found.members)
+    for part in others:
+        if not part.shape or part.shape[1:] != first.shape[1:]:
+            raise DataError(
+                f"{part.location} has the shape {part.shape}, but {first.location} has {first.shape}. Shards "
+                "must differ only in their first dimension; choose them with a glob."
+            )
+    bundle = Bundle(found.name, Variable(None, found.name, Stacked(parts) if others else first))
+    bundle.locations = found.locations
+    return bundle
 
 
 class NpyFile(Stored):
@@ -18,8 +38,7 @@ class NpyFile(Stored):
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        location.fs.invalidate_cache()
-        with location.fs.open(location.path, cache_type="none") as file:
+        with File(location).open(cache_type="none") as file:
             try:
                 version = npy.read_magic(file)
                 read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0

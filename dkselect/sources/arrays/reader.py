@@ -25,7 +25,8 @@ _SLAB_BYTES = 32 * 2**20
 class Field:
     """A stored array, seen as (*grid, features).
 
-    axes: for each stored axis, which of those it is; -1 for the features. It is repeated along the rest.
+    axes: for each stored axis, which of those it is. It is repeated along the rest. The features are at -1,
+        or if they have n dimensions, from -n on.
     """
 
     stored: Stored
@@ -33,21 +34,29 @@ class Field:
     packing: Packing = PLAIN
 
     @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return tuple(self.stored.shape[self.axes.index(axis)] for axis in sorted(self.axes) if axis < 0) or (
+            1,
+        )
+
+    @property
     def width(self) -> int:
-        return self.stored.shape[self.axes.index(-1)] if -1 in self.axes else 1
+        return math.prod(self.feature_shape)
 
     def cuts(self, axis: int) -> Cuts | None:
         """How it is chunked along `axis` of (*grid, features)."""
         chunks = self.stored.chunks
         return chunks.axes[self.axes.index(axis)] if chunks is not None and axis in self.axes else None
 
-    def stored_box(self, box: Box, features: slice) -> Box:
-        spans = (*box, features)
+    def stored_box(self, box: Box, features: slice | None = None) -> Box:
+        """By default, with all the features."""
+        spans = (*box, features) if features else (*box, *(slice(0, size) for size in self.feature_shape))
         return tuple(spans[axis] for axis in self.axes)
 
-    def pieces(self, box: Box, features: slice, supply: Supply) -> Iterator[Piece]:
-        """As `Stored.pieces`, with the axes (*grid, features)."""
-        found = [self.axes.index(axis) if axis in self.axes else None for axis in (*range(len(box)), -1)]
+    def pieces(self, box: Box, features: slice | None, supply: Supply) -> Iterator[Piece]:
+        """As `Stored.pieces`, with the axes (*grid, *features)."""
+        wanted = (*range(len(box)), *range(-len(self.feature_shape), 0))
+        found = [self.axes.index(axis) if axis in self.axes else None for axis in wanted]
         order = [axis for axis in found if axis is not None]
         widened = tuple(None if axis is None else slice(None) for axis in found)
         for within, values in self.stored.pieces(self.stored_box(box, features), supply):
@@ -75,7 +84,7 @@ class Reader:
 
     def needs(self, index: int) -> list[Hashable]:
         box = self.grid.box(index)
-        keys = (field.stored.needs(field.stored_box(box, slice(0, field.width))) for field in self.everything)
+        keys = (field.stored.needs(field.stored_box(box)) for field in self.everything)
         return list(dict.fromkeys(chain.from_iterable(keys)))
 
     def __call__(self, index: int, *inputs: Any) -> Block:
@@ -83,7 +92,7 @@ class Reader:
         supply = dict(zip(self.needs(index), inputs, strict=True)) if inputs else {}
         dtype = self.dtype
         if supply:  # A Dask array's declared type is only a guess, and must not round its values.
-            keys = (field.stored.needs(field.stored_box(box, slice(0, field.width))) for field in self.fields)
+            keys = (field.stored.needs(field.stored_box(box)) for field in self.fields)
             types = {getattr(supply[key], "dtype", None) for key in chain.from_iterable(keys)}
             dtype = working_dtype(dtype, *filter(is_numeric, types))  # type: ignore[arg-type]
         rows = _gather(self.fields, box, dtype, supply)
@@ -117,7 +126,8 @@ def _gather(fields: Sequence[Field], box: Box, dtype: np.dtype[Any], supply: Sup
     if n_rows == 0:
         return np.empty((0, width), dtype)
     if _interleaved(fields):
-        return _gather_rows(fields[0], box, dtype, supply).reshape(n_rows, width)
+        parts = [_gather_rows(field, box, dtype, supply).reshape(n_rows, -1) for field in fields]
+        return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     rows = np.empty((n_rows, width), dtype)
     slabs, owners = _slabs(fields, n_rows * dtype.itemsize), Cuts.of([field.width for field in fields])
@@ -132,8 +142,8 @@ def _gather(fields: Sequence[Field], box: Box, dtype: np.dtype[Any], supply: Sup
 
 def _gather_rows(field: Field, box: Box, dtype: np.dtype[Any], supply: Supply) -> NDArray[Any]:
     """(*box, features) from a field that is stored row by row: without a copy, if one piece is just that."""
-    shape, rows = (*extent(box), field.width), None
-    for within, values in field.pieces(box, slice(0, field.width), supply):
+    shape, rows = (*extent(box), *field.feature_shape), None
+    for within, values in field.pieces(box, None, supply):
         if values.shape == shape and field.packing == PLAIN and type(values) is np.ndarray:
             return np.require(values, dtype, ["C", "A"])
         rows = np.empty(shape, dtype) if rows is None else rows
@@ -145,6 +155,8 @@ def _gather_rows(field: Field, box: Box, dtype: np.dtype[Any], supply: Supply) -
 def _interleaved(fields: Sequence[Field]) -> bool:
     """Whether the values of a row lie together, so that there is nothing to transpose."""
     field = fields[0]
+    if any(-2 in field.axes for field in fields):  # Maps as features are gathered as they lie.
+        return True
     if len(fields) > 1 or field.width == 1:
         return len(fields) == 1
     cuts = field.cuts(-1)

@@ -4,20 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dkselect.core.blocks import Block, Parts
+from dkselect.core.text import is_secret
 from dkselect.errors import DataError
-from dkselect.sources.arrays import labelmap
+from dkselect.sources.arrays import geo, labelmap
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Graph, shipped
 from dkselect.sources.arrays.grid import Cuts, Grid
-from dkselect.sources.arrays.layout import Layout
+from dkselect.sources.arrays.layout import Layout, describe
 from dkselect.sources.arrays.reader import Field, Reader
 from dkselect.sources.arrays.stored import Memory, Supplied
 from dkselect.sources.base import Context, Labeller, Run, Source, rows_per_block, working_dtype
-from dkselect.sources.lazy import lazy_labels
+from dkselect.sources.formats import check_format, format_of, require_library
+from dkselect.sources.lazy import lazy_array
+from dkselect.storage import files
 from dkselect.storage.location import Location
 
 T = TypeVar("T")
@@ -31,17 +35,23 @@ _FEWEST_TILES = 16
 
 class ArraySource(Source):
     def __init__(
-        self, bundle: Bundle, layout: Layout, weights: Field | None, graph: Graph, context: Context
+        self,
+        bundle: Bundle,
+        layout: Layout,
+        weights: Field | None,
+        graph: Graph,
+        context: Context,
+        ids: Sequence[str] | None,
     ) -> None:
         self.bundle, self.layout, self.graph, self.context = bundle, layout, graph, context
         self.name, self.schema = bundle.title, layout.schema
-        fields = layout.fields
+        fields, self._ids, self.is_map = layout.fields, ids, len(layout.sizes) > 1
         self.n_rows = math.prod(layout.sizes.values())
         # Unpacked as xarray does it, so that a path and an opened Dataset give the same bits.
         self.dtype = working_dtype(*(np.dtype(float) if f.packing.scaled else f.stored.dtype for f in fields))
         self.in_memory = all(field.stored.in_memory for field in fields)
         if recorded := layout.variables[0].attrs.get(CONVERTED):
-            self.default_scale = recorded["default_scale"]
+            self.default_scale, self.is_map = recorded["default_scale"], recorded.get("is_map", False)
         elif len(fields) > 1:
             self.default_scale = "standard"
 
@@ -75,39 +85,67 @@ class ArraySource(Source):
         return self._parts(self.reader, lambda reader: reader)
 
     def predict(self, label: Labeller, collect: Callable[[Parts[Any]], list[Any]]) -> Any:
-        own_blocks = any(isinstance(field.stored, Supplied) for field in self.layout.fields)
-        grid = self.chunks if own_blocks else self.reader.grid
-        reader = replace(self.reader, grid=grid, weights=None)
-        parts = self._parts(reader, lambda reader: partial(labelmap.label_box, reader, label))
+        grid, parts = self._own_parts(lambda reader: partial(labelmap.label_box, reader, label))
         chunks = tuple(cuts.sizes() for cuts in grid.axes)
-        labels = labelmap.joined(grid, collect(parts)) if self.in_memory else lazy_labels(parts, chunks)
+        labels = labelmap.joined(grid, collect(parts)) if self.in_memory else lazy_array(parts, chunks)
         if len(grid.axes) == 1 and not self.bundle.is_xarray:
             return labels
 
         import xarray as xr
 
         coords = self.coords(decoded=True)
-        coords = None if coords is None else coords.coords
-        return xr.DataArray(labels, coords, list(self.layout.sizes), "label", self._label_attrs())
+        return xr.DataArray(
+            labels,
+            None if coords is None else coords.coords,
+            list(self.layout.sizes),
+            "label",
+            self._label_attrs(),
+        )
+
+    def matrix(self) -> Any:
+        """The rows of a matrix as they are clustered, in a Dask array."""
+        grid, parts = self._own_parts(lambda reader: reader)
+        chunks = grid.axes[0].sizes(), (self.schema.n_features,)
+        return lazy_array(parts.then(attrgetter("rows")), chunks, dtype=self.dtype)
+
+    def _own_parts(self, work: Callable[[Reader], Callable[..., T]]) -> tuple[Grid, Parts[T]]:
+        """Cut as the input is, if it is a Dask array."""
+        supplied = any(isinstance(field.stored, Supplied) for field in self.layout.fields)
+        grid = self.chunks if supplied else self.reader.grid
+        return grid, self._parts(replace(self.reader, grid=grid, weights=None), work)
 
     def row_coords(self) -> tuple[str, Any] | None:
         dim, *others = self.layout.sizes
-        return None if others else (dim, self.coords(decoded=False))
+        return None if others else (dim, self._carried(()))
 
-    def check_keep(self, keep: Sequence[str]) -> None:
-        coords = self.coords(decoded=False) if keep else None
-        if others := [name for name in keep if coords is None or name not in coords.variables]:
-            raise DataError(
-                f"keep names columns of a table, but {self.name} is an array with no id or coordinate "
-                f'"{others[0]}". Its labels line up with its rows and carry its coordinates; leave keep out.'
-            )
+    def label_ids(self) -> tuple[str, ...]:
+        coords = None if len(self.layout.sizes) > 1 else self._carried(())
+        return () if coords is None else tuple(str(name) for name in coords.variables if coords[name].ndim)
+
+    def check_labels(self, place: Location, keep: Sequence[str]) -> None:
+        coords, dims = self.coords(decoded=False), list(self.layout.sizes)
+        for option, names in {"keep": keep, "ids": self._ids or ()}.items():
+            if others := [name for name in names if coords is None or name not in coords.variables]:
+                raise DataError(
+                    f"{option} names columns of a table, but {self.name} is an array with no id or "
+                    f'coordinate "{others[0]}". Its labels line up with its rows and carry its coordinates; '
+                    f"leave {option} out."
+                )
+        formats = {1: ["csv", "parquet"], 2: ["tif"]}.get(len(dims), [])
+        check_format(
+            place, f"Labels along {describe(dims, self.layout.sizes.values())}", ["zarr", "netcdf", *formats]
+        )
+        if format_of(place.name) == "tif":
+            require_library("rasterio", "geo", f"Writing {place}")
+            geo.raster_place(coords, dims, self._label_attrs())
+        elif format_of(place.name) == "netcdf":
+            require_library("netCDF4", "netcdf", f"Writing {place}")
 
     def write_labels(
-        self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
+        self, label: Labeller, folder: Location, name: str, run: Run, *, keep: Sequence[str], distance: bool
     ) -> Any:
-        from dkselect.sources.arrays import writing
+        from dkselect.sources.arrays import exports, writing
 
-        self.check_keep(keep)
         # zarr's chunks are all of one size, and each must be one task's alone.
         grid = Grid.every(self.reader.grid.longest(), self.reader.grid.shape)
         outputs = {
@@ -115,29 +153,56 @@ class ArraySource(Source):
             **({"distance": (np.float64, np.nan)} if distance else {}),
         }
         renamed = {name: f"input_{name}" for name in outputs}
-        dims = [renamed.get(dim, dim) for dim in self.layout.sizes]
+        dims, attrs = [renamed.get(dim, dim) for dim in self.layout.sizes], self._label_attrs()
+        if (coords := self._carried(keep)) is not None:
+            coords = coords.rename(
+                {old: new for old, new in renamed.items() if old in {*coords.variables, *coords.dims}}
+            )
 
-        with writing.new_group(folder, labelmap.geo_attrs(self.bundle.attrs)) as group:
-            attrs = self._label_attrs()
-            if (coords := self.coords(decoded=False)) is not None:
-                clashes = {
-                    old: new for old, new in renamed.items() if old in {*coords.variables, *coords.dims}
-                }
-                if others := writing.write_coords(coords.rename(clashes), group, self.context.compute):
-                    attrs["coordinates"] = " ".join(name for name in others if " " not in name)
-            arrays = []
-            for name, (dtype, fill) in outputs.items():
-                arrays.append(writing.new_array(group, name, dims, grid, dtype, fill, **attrs))
-                attrs.pop("nodata", None)
+        # Workers can't share one file, so they write zarr, which this process then copies into it.
+        export = exports.WRITERS.get(format_of(name) or "")
+        home = folder / "scratch" if export else folder
+        with writing.new_group(home, geo.geo_attrs(self.bundle.attrs)) as group:
+            stored = attrs | geo.for_gdal(coords, dims, attrs)
+            if (
+                not export
+                and coords is not None
+                and (others := writing.write_coords(coords, group, self.context.compute))
+            ):
+                stored["coordinates"] = " ".join(name for name in others if " " not in name)
+            arrays = {}
+            for output, (dtype, fill) in outputs.items():
+                arrays[output] = writing.new_array(group, output, dims, grid, dtype, fill, **stored)
+                stored.pop("nodata", None)
             reader = replace(self.reader, grid=grid, weights=None)
-            return run(self._parts(reader, lambda reader: partial(labelmap.write_box, reader, label, arrays)))
+            tally = run(
+                self._parts(
+                    reader, lambda reader: partial(labelmap.write_box, reader, label, [*arrays.values()])
+                )
+            )
+        if export:
+            export(exports.Labels(arrays, dims, coords, attrs), folder, name)
+            files.remove_tree(home)
+        return tally
 
     def coords(self, *, decoded: bool) -> Any:
         return self.bundle.coords(self.layout.variables, self.layout.sizes, decoded=decoded)
 
+    def _carried(self, keep: Sequence[str]) -> Any:
+        """The coordinates that outputs get. Those along the rows of a matrix are ids, which `ids` chooses."""
+        coords = self.coords(decoded=False)
+        if coords is None or (len(self.layout.sizes) > 1 and self._ids is None):
+            return coords
+        along = [str(name) for name in coords.variables if coords[name].ndim and name not in keep]
+        if len(self.layout.sizes) > 1:
+            along = [name for name in along if name not in coords.dims]
+        return coords.drop_vars(
+            [n for n in along if (is_secret(n) if self._ids is None else n not in self._ids)]
+        )
+
     def _label_attrs(self) -> dict[str, Any]:
         # As `_FillValue`, the -1 would make xarray turn the labels into floats.
-        found = labelmap.geo_attrs(self.bundle.attrs) | labelmap.geo_attrs(self.layout.variables[0].attrs)
+        found = geo.geo_attrs(self.bundle.attrs) | geo.geo_attrs(self.layout.variables[0].attrs)
         return {**found, "nodata": labelmap.NO_LABEL}
 
     def _parts(self, reader: Reader, work: Callable[[Reader], Callable[..., T]]) -> Parts[T]:
@@ -161,7 +226,7 @@ def _ship(field: Field, grid: Grid, graph: Graph) -> Field:
     """`field`, with values that are in this process moved to `graph`."""
     if not isinstance(field.stored, Memory):
         return field
-    axes = (*grid.axes, Cuts.every(field.width, field.width))
+    axes = (*grid.axes, *(Cuts.every(size, size) for size in field.feature_shape))
     stored, chunks = shipped(field.stored, Grid(tuple(axes[axis] for axis in field.axes)))
     graph.update(chunks)
     return replace(field, stored=stored)

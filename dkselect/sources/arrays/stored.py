@@ -1,15 +1,16 @@
 """Arrays as they are kept, each able to hand over the values in a box with as few copies as it can."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.errors import DataError
-from dkselect.sources.arrays.grid import Box, Grid, extent
+from dkselect.sources.arrays.grid import Box, Cuts, Grid, extent
 
 Supply = Mapping[Hashable, Any]
 """Values that Dask computed, by key."""
@@ -25,10 +26,6 @@ class Stored(ABC):
     dtype: np.dtype[Any]
     chunks: Grid | None = None
     """The units in which it must be read, if any."""
-    fill: NDArray[Any] | None = None
-    """The fill value, if it has chunks that may be absent."""
-    absent: NDArray[Any] | None = None
-    """What an absent chunk reads as; None if it is an error."""
     fortran = False
     in_memory = False
 
@@ -76,6 +73,33 @@ class Sliced(Stored):
         return 2 * super().scratch_bytes(n_values)
 
 
+class Locked:
+    """An array of a library that two threads must not call at once."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, array: Any, dtype: np.dtype[Any]) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, dtype
+
+    def __getitem__(self, box: Box) -> Any:
+        with self._lock:
+            return self._array[box]
+
+
+class Stacked(Stored):
+    """Arrays end to end along their first axis."""
+
+    def __init__(self, parts: Sequence[Stored]) -> None:
+        self.parts, self.cuts = parts, Cuts.of([part.shape[0] for part in parts])
+        self.shape = (self.cuts.length, *parts[0].shape[1:])
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+
+    def pieces(self, box: Box, supply: Supply) -> Iterator[Piece]:
+        for index, inside, within in self.cuts.meeting(box[0]):
+            for _, values in self.parts[index].pieces((inside, *box[1:]), supply):
+                yield (within, *(slice(None) for _ in box[1:])), values
+
+
 class Supplied(Stored):
     """The chunks of a Dask graph, under the keys `(key, *position)`."""
 
@@ -104,6 +128,8 @@ def numeric(data: Any, name: str) -> NDArray[Any]:
     """`data` as a NumPy array of real numbers, masked if it was."""
     refuse_sparse(data, name)
     try:
+        if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+            data = np.ma.array(data)
         array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
         if array.dtype == object:
             array = array.astype(np.float64)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import zarr
+from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from dkselect.storage.location import Location
@@ -41,3 +42,16 @@ def _zarr_loop(process: int) -> asyncio.AbstractEventLoop:
     with suppress(FileNotFoundError):
         zarr.open_array(Listening(MemoryStore(read_only=True)), mode="r")
     return loops[0]
+
+
+def location_of(store: Any, path: str) -> Location | None:
+    """Where `path` within `store` lies, if that has a name."""
+    while isinstance(store, WrapperStore):
+        store = next((part for part in vars(store).values() if isinstance(part, Store)), None)
+    if isinstance(store, LocalStore):
+        return Location.of(store.root / path)
+    if not isinstance(store, FsspecStore) or hasattr(store.fs, "fo"):  # References have no URL of their own.
+        return None
+    fs = getattr(store.fs, "sync_fs", store.fs)
+    options = {key: value for key, value in fs.storage_options.items() if key != "asynchronous"}
+    return Location.of(fs.unstrip_protocol(f"{store.path}/{path}"), options)

@@ -56,10 +56,8 @@ def new_array(
     return retrying(create)
 
 
-def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[str]:
-    """Add the coordinates of the Dataset `coords` to `group`; return those that are not a dimension's own."""
-    import xarray as xr
-
+def portable(coords: Any) -> dict[Any, Any]:
+    """The variables of the Dataset `coords`, less what ties them to the store that they came from."""
     variables = {}
     for name, found in coords.variables.items():
         if name in coords.dims and name in coords.xindexes and coords.xindexes.is_multi(name):
@@ -69,8 +67,17 @@ def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[s
             variable = variable.chunk(dict(zip(variable.dims, map(max, variable.chunks), strict=True)))
         variable.attrs = _plain({key: value for key, value in found.attrs.items() if key != "bounds"})
         variable.encoding = {key: found.encoding[key] for key in _MEANING if key in found.encoding}
-        variable.encoding.update(compressors=[ZstdCodec(), Crc32cCodec()])
         variables[name] = variable
+    return variables
+
+
+def write_coords(coords: Any, group: Any, compute: Callable[..., Any]) -> list[str]:
+    """Add the coordinates of the Dataset `coords` to `group`; return those that are not a dimension's own."""
+    import xarray as xr
+
+    variables = portable(coords)
+    for variable in variables.values():
+        variable.encoding.update(compressors=[ZstdCodec(), Crc32cCodec()])
     dataset = xr.Dataset(coords=xr.Coordinates(variables, indexes={}), attrs=dict(group.attrs))
     lazy = any(variable.chunks is not None for variable in variables.values())
     with _unspecified_allowed():

@@ -8,25 +8,30 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from dkselect.core.options import Options
 from dkselect.sources.arrays.bundle import Bundle, Variable, grid_mappings, variable_of
+from dkselect.sources.arrays.checked import with_checked_chunks
 from dkselect.sources.arrays.packing import Packing
 from dkselect.sources.arrays.stored import Sliced, check_dtype, is_numeric
 from dkselect.sources.base import Context
 
 
+def open_object(data: Any, options: Options, context: Context) -> "XarrayBundle":
+    data = data.to_dataset() if isinstance(data, xr.DataTree) else data
+    if isinstance(data, xr.Dataset):
+        return XarrayBundle("the Dataset", data, context)
+    data = data if isinstance(data, xr.DataArray) else xr.DataArray(data)
+    bundle = XarrayBundle("the DataArray", data.coords.to_dataset(), context)
+    bundle.lone = bundle.variable(None, bundle.title, data.variable)
+    return bundle
+
+
 class XarrayBundle(Bundle):
     is_xarray = True
 
-    def __init__(self, data: Any, context: Context) -> None:
-        self.context = context
-        data = data.to_dataset() if isinstance(data, xr.DataTree) else data
-        if isinstance(data, xr.Dataset):
-            self.dataset, self.attrs = data, data.attrs
-            super().__init__("the Dataset", None)
-        else:
-            data = xr.DataArray(data)
-            self.dataset = data.coords.to_dataset()
-            super().__init__("the DataArray", self._variable(None, "the DataArray", data.variable))
+    def __init__(self, title: str, dataset: Any, context: Context) -> None:
+        super().__init__(title, None)
+        self.dataset, self.attrs, self.context = dataset, dataset.attrs, context
 
     def listing(self) -> dict[str, tuple[tuple[str, ...] | None, tuple[int, ...]]]:
         bounds = {variable.attrs.get("bounds") for variable in self.dataset.variables.values()}
@@ -39,7 +44,7 @@ class XarrayBundle(Bundle):
     def get(self, name: str) -> Variable | None:
         for key, variable in self.dataset.variables.items():
             if str(key) == name:
-                return self._variable(name, f'variable "{name}" of {self.title}', variable)
+                return self.variable(name, f'variable "{name}" of {self.title}', variable)
         return None
 
     def ticks(self, dim: str) -> NDArray[Any] | None:
@@ -58,23 +63,40 @@ class XarrayBundle(Bundle):
         found = found.drop_dims([dim for dim in found.dims if dim not in sizes])
         return found if found.coords else None
 
-    def _variable(self, name: str | None, title: str, variable: Any) -> Variable:
-        if variable.chunks is not None or _in_memory(variable):
+    def variable(self, name: str | None, title: str, variable: Any) -> Variable:
+        zarrs: list[Any] = []
+        checked = variable if variable.chunks is not None else with_checked_chunks(variable, zarrs)
+        if variable.chunks is not None or (not zarrs and _in_memory(variable)):
             found = variable_of(variable.data, title, self.context)
         else:  # Opened from a file without Dask: asking for its data would load all of it.
             check_dtype(variable.dtype, title)
             preferred = variable.encoding.get("preferred_chunks", {})
             chunks = [preferred.get(dim, 1) for dim in variable.dims]
             regular = preferred and all(isinstance(chunk, int) for chunk in chunks)
-            found = Variable(None, title, Sliced(variable, chunks if regular else None))
-        # xarray moves what it has applied from attrs to encoding; a "nodata" left behind is in packed units.
-        attrs = {"grid_mapping": variable.encoding.get("grid_mapping"), **variable.attrs}
-        packing = Packing.of(attrs, found.stored.dtype, title)
-        scale, offset = variable.encoding.get("scale_factor", 1), variable.encoding.get("add_offset", 0)
-        if "nodata" in attrs and (scale, offset) != (1, 0):
-            kind = variable.dtype.type
-            packing = packing._replace(nodata=tuple(kind(value) * scale + offset for value in packing.nodata))
-        return replace(found, name=name, dims=tuple(map(str, variable.dims)), attrs=attrs, packing=packing)
+            found = Variable(None, title, Sliced(checked, chunks if regular else None), zarrs=zarrs)
+        encoding = variable.encoding
+        attrs = {"grid_mapping": encoding.get("grid_mapping"), **variable.attrs}
+        # xarray masks only exact matches, and a declared value may have been rounded.
+        declared = (
+            value for key in ("_FillValue", "missing_value") for value in np.ravel(encoding.get(key, ()))
+        )
+        rounded = {"nodatavals": [value for value in declared if value and isinstance(value, np.floating)]}
+        # xarray moves what it has applied from attrs to encoding. What it leaves behind is in packed units.
+        if applied := {
+            key: encoding[key] for key in ("scale_factor", "add_offset", "_Unsigned") if key in encoding
+        }:
+            stored = np.dtype(encoding.get("dtype", variable.dtype))
+            packing = Packing.of({**rounded, **attrs, **applied}, stored, title).applied(stored.kind in "iu")
+        else:
+            packing = Packing.of({**rounded, **attrs}, found.stored.dtype, title)
+        return replace(
+            found,
+            name=name,
+            dims=tuple(map(str, variable.dims)),
+            attrs=attrs,
+            packing=packing,
+            encoding=applied,
+        )
 
 
 def _in_memory(variable: Any) -> bool:

@@ -12,46 +12,42 @@ from zarr.abc.store import Store
 from zarr.errors import BaseZarrError, NodeNotFoundError, NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
+from dkselect.core.options import Options
 from dkselect.errors import DataError, StorageError
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable, grid_mappings
 from dkselect.sources.arrays.chunks import ZarrChunks
 from dkselect.sources.arrays.packing import Packing, number
 from dkselect.sources.arrays.stored import check_dtype, is_numeric
-from dkselect.sources.arrays.stores import store_at, sync
-from dkselect.sources.base import BLOCK_BYTES
+from dkselect.sources.arrays.stores import location_of, store_at, sync
+from dkselect.sources.base import BLOCK_BYTES, Context
+from dkselect.sources.finding import Files
+from dkselect.storage import files
 from dkselect.storage.location import Location, redact
 from dkselect.storage.retry import retrying
 
 _DIMS_V2 = "_ARRAY_DIMENSIONS"
 
 
-def open_path(location: Location) -> "ZarrBundle":
-    node = _open(StorePath(store_at(location, read_only=True)), str(location))
-    if node is None:
-        if not retrying(location.fs.exists, location.path):
-            raise DataError(f"{location} does not exist. Check the path.")
+def open_files(found: Files, options: Options, context: Context) -> "ZarrBundle":
+    if len(found.members) > 1:
         raise DataError(
-            f"{location} is not a zarr store, a .npy file, Parquet or CSV. "
-            "Open other formats with xarray or Dask, and pass that object."
+            f"{found.name} are several zarr stores. Join them with Dask or xarray, and pass that."
         )
+    location = found.members[0].place
+    if (node := _open(StorePath(store_at(location, read_only=True)), str(location))) is None:
+        problem = "does not exist" if files.stat(location) is None else "is not a zarr store"
+        raise DataError(f"{location} {problem}. Check the path.")
     return ZarrBundle(node, location)
 
 
-def open_object(node: Any) -> "ZarrBundle":
+def open_object(node: Any, options: Options, context: Context) -> "ZarrBundle":
     """For an array, a group, or a store that holds one at its root."""
     store, path = (node, "") if isinstance(node, Store) else (node.store, node.path)
-    location = None
-    if isinstance(store, LocalStore):
-        location = Location.of(store.root / path)
-        if type(store) is LocalStore:  # Its root may be relative, and workers have other working directories.
-            store = store_at(Location.of(store.root), read_only=True)
+    location = location_of(store, path)
+    if type(store) is LocalStore:  # Its root may be relative, and workers have other working directories.
+        store = store_at(Location.of(store.root), read_only=True)
     elif isinstance(store, FsspecStore):
         store.fs.invalidate_cache()
-        options = {key: value for key, value in store.fs.storage_options.items() if key != "asynchronous"}
-        if not hasattr(store.fs, "sync_fs") and not hasattr(
-            store.fs, "fo"
-        ):  # Those have no URL of their own.
-            location = Location.of(store.fs.unstrip_protocol(f"{store.path}/{path}"), options)
     # A fresh look, in case the object came from consolidated metadata or the array has grown.
     title = str(location or "the zarr store")
     if (fresh := _open(StorePath(store, path), title)) is None:
@@ -137,19 +133,33 @@ class ZarrBundle(Bundle):
         return None if array.dtype.kind in "mM" else np.asarray(retrying(array.__getitem__, ...))
 
     def coords(self, variables: Sequence[Variable], sizes: Mapping[str, int], *, decoded: bool) -> Any:
-        if variables[0].dims is None:
-            return None
-        names = [
-            *sizes,
-            *_named_by(self.attrs),
-            *(name for one in variables for name in _named_by(one.attrs)),
-        ]
-        arrays = {}
-        for name in dict.fromkeys(names):
-            array = self._member(name)
-            if isinstance(array, zarr.Array) and [*map(sizes.get, _dims(array) or ())] == [*array.shape]:
-                arrays[name] = array
+        arrays = {
+            name: array
+            for name, array in self._beside(variables).items()
+            if [*map(sizes.get, _dims(array) or ())] == [*array.shape]
+        }
         return _dataset(arrays, decoded) if arrays else None
+
+    def places(self, variables: Sequence[Variable]) -> tuple[Location, ...]:
+        if self.location is None:
+            return ()
+        home, beside = self.location if self.lone is None else self.location.parent, self._beside(variables)
+        described = [
+            home / name for name in ("zarr.json", ".zattrs") if self.attrs and files.is_file(home / name)
+        ]
+        own = [variable.location for variable in variables if variable.location]
+        return (*self.locations, *own, *(home / name for name in beside), *described)
+
+    def _beside(self, variables: Sequence[Variable]) -> dict[str, Any]:
+        """The coordinates and grid mappings of `variables`."""
+        if variables[0].dims is None:
+            return {}
+        names = [*_named_by(self.attrs), *(name for one in variables for name in _named_by(one.attrs))]
+        found = {
+            name: self._member(name)
+            for name in [*(dim for one in variables for dim in one.dims or ()), *names]
+        }
+        return {name: array for name, array in found.items() if isinstance(array, zarr.Array)}
 
     def _member(self, name: str) -> Any:
         if self.group is None or not name.strip("/") or {".", ".."} & {*name.split("/")}:
@@ -198,9 +208,13 @@ def _refuse_sparse(group: Any, title: str) -> None:
 
 def _variable(name: str | None, title: str, array: Any, location: Location | None) -> Variable:
     check_dtype(array.dtype, title)
-    attrs = _attrs(array)
+    attrs, stored = _attrs(array), chunks_of(array, title)
     packing = Packing.of(attrs, array.dtype, title)
-    return Variable(name, title, ZarrChunks(array, title), _dims(array), attrs, packing, location=location)
+    return Variable(name, title, stored, _dims(array), attrs, packing, location=location, zarrs=(stored,))
+
+
+def chunks_of(array: Any, title: str) -> ZarrChunks:
+    return ZarrChunks(array, title, Packing.of(_attrs(array), array.dtype, title))
 
 
 def _dims(array: Any) -> tuple[str, ...] | None:

@@ -1,7 +1,7 @@
 """What a CSV column holds, judged by all of its cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkselect.core.text import quoted
-from dkselect.sources.tables.columns import id_by_name
 from dkselect.sources.tables.dialect import BOOLEAN, MISSING, NUMBER_LIKE, number_pattern
-from dkselect.sources.tables.rows import numbers
-from dkselect.sources.tables.table import ID, NUMBERS, TEXT, Column
+from dkselect.sources.tables.ids import id_by_name
+from dkselect.sources.tables.numbers import numbers
+from dkselect.sources.tables.table import ID, MOST_SCANNED, NUMBERS, TEXT, Column
+
+# With a mark in place of "#", a number in which that mark may part thousands.
+_GROUPED = "[+-]?[1-9][0-9]{0,2}#[0-9]{3}"
 
 
 @dataclass
@@ -27,6 +30,9 @@ class CellCounts:
     whole: every number is written as an integer is printed, and fits 64 bits.
     padded: the length of the longest whole number with a leading zero.
     long: some whole number has more digits than a float holds.
+    points, commas: some cell has this mark where it can only be a decimal one.
+    grouped, first_grouped: cells such as 1.234, whose point may mark thousands; and as `stray`, the first.
+    small: some cell is a whole number under 1,000.
     tidy: all cells were bare numbers, so the next may well be.
     """
 
@@ -42,9 +48,37 @@ class CellCounts:
     padded: int = 0
     long: bool = False
     tidy: bool = True
+    points: bool = False
+    commas: bool = False
+    grouped: int = 0
+    first_grouped: tuple[str, int, str] | None = None
+    small: bool = False
 
     def add(self, cells: pa.Array, place: str, lines: Sequence[int]) -> NDArray[np.float64] | None:
         """Counts the cells and returns their values, NaN where there is none; None if none is a number."""
+        values = self._parse(cells, place, lines)
+        if values is not None and self.decimal == "." and not self.points:
+            self._count_points(cells, place, lines)
+        return values
+
+    @property
+    def has_commas(self) -> bool:
+        """Whether this is a column of numbers with decimal commas."""
+        return self.commas and self.numbers + self.lookalikes > self.others - self.lookalikes
+
+    def _count_points(self, cells: pa.Array, place: str, lines: Sequence[int]) -> None:
+        self.small = self.small or _matches(cells, r" *-?[0-9]{1,3} *").true_count > 0
+        if pc.match_substring(cells, ".").true_count:
+            grouped = _matches(cells, rf" *{_GROUPED.replace('#', '[.]')} *")
+            self.points = (
+                _matches(cells, r" *[+-]?[0-9]*[.][0-9]+(?:[eE].*)? *").true_count > grouped.true_count
+            )
+            if grouped.true_count:
+                row = int(numbers(grouped).argmax())
+                self.grouped += grouped.true_count
+                self.first_grouped = self.first_grouped or (place, lines[row], cells[row].as_py())
+
+    def _parse(self, cells: pa.Array, place: str, lines: Sequence[int]) -> NDArray[np.float64] | None:
         if self.tidy and self.decimal == ".":
             try:
                 return self._count(cells, cells.cast(pa.float64()))
@@ -68,6 +102,9 @@ class CellCounts:
             rest = pc.and_not(rest, is_boolean)
         self.others += rest.true_count
         self.lookalikes += pc.and_(rest, _matches(cells, NUMBER_LIKE)).true_count
+        if self.decimal == "." and not self.commas:
+            unsure = _matches(cells, _GROUPED.replace("#", ",")).true_count
+            self.commas = _matches(cells, r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?").true_count > unsure
         if rest.true_count and self.stray is None:
             row = int(numbers(rest).argmax())
             self.stray = place, lines[row], cells[row].as_py()
@@ -89,11 +126,22 @@ class CellCounts:
             self.whole &= unusual == len(long) + _matches(cells, MISSING).true_count and _fit_int64(long)
         return values
 
-    def column(self) -> Column:
+    def column(self, doubts_points: str) -> Column:
+        """doubts_points: whether 1.234 is in doubt in "all" columns, those "mixed" with 856, or "none"."""
         name, meant = self.name, self.numbers + self.booleans + self.lookalikes
         if self.stray:
             mostly = meant >= self.others - self.lookalikes
             return Column(name, TEXT, problem=self._complaint(*self.stray) if mostly else None)
+        if self.first_grouped and not self.points and doubts_points != "none":
+            place, line, text = self.first_grouped
+            # Written in full, a tenth of such fractions would have fewer digits.
+            if doubts_points == "all" or (self.small and self.grouped >= 30):
+                problem = (
+                    f'{place}, column "{name}", line {line:,}: {quoted(text)} may be a fraction or '
+                    'thousands. If points mark decimals, pass --decimal "."; if thousands, save it without '
+                    "them."
+                )
+                return Column(name, NUMBERS, np.dtype(np.float64), problem=problem)
         # Two or three digits are as likely a month or a day of the year as a code.
         aside = ID if self.long or self.padded > 3 else "no values" if self.missing and not meant else None
         return Column(name, NUMBERS, np.dtype(np.int64 if self.whole else np.float64), aside=aside)
@@ -121,6 +169,20 @@ class CellCounts:
             elif self.numbers and not (self.padded or self.long or id_by_name(self.name)):
                 kind = pa.float64()
         return pa.field(self.name, kind, nullable=self.missing > 0)
+
+
+def would_merge(chunks: Iterable[pa.Array], decimal: str) -> bool:
+    """Whether two different cells are one number, as the codes 1.1 and 1.10 are.
+
+    A column of over a million different cells holds measurements, not codes.
+    """
+    texts = pa.nulls(0, pa.string())
+    for cells in chunks:
+        texts = pa.concat_arrays([texts, pc.utf8_trim_whitespace(cells)]).unique()
+        if len(texts) > MOST_SCANNED:
+            break
+    values = convert(texts, pa.float64(), decimal).drop_null()
+    return len(values.unique()) < len(values)
 
 
 def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:

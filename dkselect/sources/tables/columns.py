@@ -1,108 +1,70 @@
-"""Which columns are features, which are ids, and which are left out."""
+"""Which columns are features, and which are left out."""
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from dkselect.core.blocks import Schema
 from dkselect.core.text import listed, unknown
 from dkselect.errors import DataError
-from dkselect.sources.base import working_dtype
-from dkselect.sources.tables.rows import Features, lengths, numbers
-from dkselect.sources.tables.table import ID, NUMBERS, SAVED_INDEX, VECTORS, Column, Table
+from dkselect.sources.base import check_limits, working_dtype
+from dkselect.sources.tables.numbers import numbers, plain_array
+from dkselect.sources.tables.rows import Features
+from dkselect.sources.tables.table import NUMBERS, TEXT, TIMES, VECTORS, Column, Table
+from dkselect.sources.tables.vectors import lengths, text_dtype
 from dkselect.storage.retry import retrying
 
-_INDEX_NAME = re.compile(
-    r"(?i:|index|idx|level_\d+|unnamed: 0(\.\d+)?|__\w*index\w*__|row[ _.]?(|s?names?|num|number|no))"
-)
-# "id" must be a word of its own, or follow a noun that takes ids: "acid", "grid" and "paid" are features.
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uid|uuid|guid|pk)|id[\W_].*|.*[\W_]key)|.*[a-z0-9](Id|ID|Key)"
-    r"|(?i:(account|client|cust|customer|device|doc|item|member|movie|obj|object|order|patient|product"
-    r"|record|row|sample|session|store|user)id)"
-)
-_LEAST_COUNTED, _MOST_COUNTED = 20, 2**20
-_SCANNED_TOGETHER = 32
+_VECTOR_NAME = re.compile(r"(?i).*(embed|vector).*|(.*[\W_])?(emb|vec)s?")
 
 
-def id_by_name(name: str) -> str | None:
-    return SAVED_INDEX if _INDEX_NAME.fullmatch(name) else ID if _ID_NAME.fullmatch(name) else None
+def guess_features(table: Table, taken: dict[str, str]) -> tuple[list[str], tuple[str, ...]]:
+    """The default features, and sentences that say what was used and what wasn't.
 
-
-def find_ids(table: Table, features: Sequence[str] = ()) -> dict[str, str]:
-    """The evident ids in the table's order, each with the reason. `features` are judged by name only."""
-    found, integers, chosen = {}, [], set(features)
-    for name in table.names:
-        if name in chosen and not id_by_name(name):
-            continue
-        column = table.column(name)
-        if column.aside in (ID, SAVED_INDEX):
-            found[name] = column.aside
-        elif column.kind != VECTORS and (reason := id_by_name(name)):
-            found[name] = reason
-        elif column.kind == NUMBERS and _kind(column) in "iu" and not (column.aside or column.problem):
-            integers.append(name)
-    # A few at a time, as a reader holds a page of each column.
-    for start in range(0, len(integers), _SCANNED_TOGETHER):
-        found |= retrying(_ids_by_value, table, integers[start : start + _SCANNED_TOGETHER])
-    return {name: found[name] for name in table.names if name in found}
-
-
-def _ids_by_value(table: Table, names: list[str]) -> dict[str, str]:
-    """Integer columns that are too long for a float, as hashes are, or that count the rows."""
-    head = next((piece for piece in table.scan(names) if piece.n_rows), None)
-    found = {}
-    for name, array in head.values.items() if head else ():
-        values = numbers(array)
-        if (np.abs(values) > 2**53).any():
-            found[name] = ID
-        elif (np.diff(values) == 1).all() and _counts_rows(table, name):
-            found[name] = "counts the rows"
-    return found
-
-
-def _counts_rows(table: Table, name: str) -> bool:
-    """Looks well past the first rows, since a grid's coordinate also counts, but then starts again."""
-    n_rows, last = 0, None
-    for piece in filter(lambda piece: piece.n_rows, table.scan([name])):
-        values = numbers(piece.values[name])
-        if last not in (None, values[0].item() - 1) or (np.diff(values) != 1).any():
-            return False
-        n_rows, last = n_rows + piece.n_rows, values[-1].item()
-        if n_rows >= _MOST_COUNTED:
-            break
-    return n_rows >= _LEAST_COUNTED
-
-
-def guess_features(
-    table: Table, ids: dict[str, str], weights: str | None
-) -> tuple[list[str], tuple[str, ...]]:
-    """The default features, and sentences that say what was used and what wasn't."""
+    taken: the columns that have another use, such as ids, each with that use.
+    """
     left_out: dict[str, str] = {}
     scalars: list[str] = []
-    vectors: list[str] = []
+    lists: list[Column] = []
+    taken = _our_own(table) | taken
     for name in table.names:
-        column = table.column(name)
-        if name in ids or name == weights:
-            left_out[name] = "weights" if name == weights else ids[name]
-        elif column.problem:
+        if name in taken:
+            left_out[name] = taken[name]
+        elif (column := examined(table, name)).problem:
             raise DataError(column.problem)
         elif column.aside or column.kind not in (NUMBERS, VECTORS):
             left_out[name] = column.aside or column.kind
+            if not column.aside and column.kind not in (TEXT, TIMES) and _VECTOR_NAME.fullmatch(name):
+                raise DataError(
+                    f'{table.name}, column "{name}" seems to hold vectors, but as {column.kind}. Store them '
+                    "as lists of numbers, or name other columns with --features."
+                )
+        elif column.kind == NUMBERS:
+            scalars.append(name)
         else:
-            (scalars if column.kind == NUMBERS else vectors).append(name)
+            lists.append(column)
 
     # An embedding and plain columns share no unit, so whichever holds more features is used alone.
-    # Beside anything else, lists of integers are more likely tags or tokens.
-    floats = [name for name in vectors if _kind(table.column(name)) == "f" or table.column(name).width]
-    candidates = floats or ([] if scalars else vectors)
-    wide = [name for name in candidates if retrying(_width, table, name) >= max(1, len(scalars))]
-    if len(wide) > 1:
-        raise DataError(f"{table.name} has several vector columns: {listed(wide)}. Choose with --features.")
-    used = wide or scalars
-    others = scalars + [name for name in vectors if name not in wide] if wide else vectors
-    left_out |= dict.fromkeys(others, "beside a vector column" if wide else "lists")
+    wide = [column for column in lists if retrying(_width, table, column) >= max(1, len(scalars))]
+    sure = [column.name for column in wide if _is_embedding(table, column)]
+    # Beside anything else, lists of integers of many lengths are tags or tokens. Of one length, they may be
+    # either.
+    unsure = [column.name for column in wide if not scalars or retrying(_usual_length, table, column.name)[1]]
+    chosen = sure or unsure
+    if len(chosen) > 1:
+        raise DataError(f"{table.name} has several vector columns: {listed(chosen)}. Choose with --features.")
+    if chosen and scalars and not sure:
+        raise DataError(
+            f'{table.name}, column "{chosen[0]}" holds lists of integers, which may be vectors or tokens. '
+            f"Name it, or the columns {listed(scalars)}, with --features."
+        )
+    used, others = chosen or scalars, [column.name for column in lists if column.name not in chosen]
+    left_out |= (
+        dict.fromkeys(scalars + others, "beside a vector column")
+        if chosen
+        else dict.fromkeys(others, "lists")
+    )
 
     reasons: dict[str, list[str]] = {}
     for name, reason in left_out.items():
@@ -137,16 +99,13 @@ def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Feat
     widths: list[int | None] = []
     for column in columns:
         known = _expected_width(column.name, expected) if column.kind == VECTORS else None
-        width = (
-            (column.width or known or retrying(_width, table, column.name))
-            if column.kind == VECTORS
-            else None
-        )
+        width = (column.width or known or retrying(_width, table, column)) if column.kind == VECTORS else None
         if width == 0 and not (expected and len(names) == 1):
             raise DataError(f'{table.name}, column "{column.name}" holds no vector. Check the input.')
         widths.append(expected.n_features if width == 0 and expected else width)
     dtypes = {column.dtype for column in columns if column.dtype is not None}
     features = Features(tuple(names), tuple(widths), working_dtype(*dtypes))
+    check_limits(table.name, n_features=features.count)
     if expected and features.count != expected.n_features:
         raise DataError(
             f"{table.name} gives {features.count:,} features ({listed(names)}), but the model was fitted on "
@@ -156,7 +115,7 @@ def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Feat
 
 
 def numeric_column(table: Table, name: str, kinds: Sequence[str] = (NUMBERS,)) -> Column:
-    column = table.column(name)
+    column = examined(table, name)
     if column.problem:
         raise DataError(column.problem)
     if column.kind not in kinds:
@@ -173,20 +132,52 @@ def require(table: Table, names: Sequence[str], purpose: str) -> None:
         raise DataError(f"For {purpose}, {unknown(table.name, 'column', missing, table.names, set(names))}")
 
 
-def _kind(column: Column) -> str:
-    return column.dtype.kind if column.dtype is not None else "O"
+def examined(table: Table, name: str) -> Column:
+    """The column, as one of vectors if that is what its text spells."""
+    column = table.column(name)
+    if column.kind != TEXT or column.problem:
+        return column
+    cells: list[str | None] = []
+    for piece in islice(table.scan([name]), 16):
+        if any(cells := plain_array(piece.values[name]).drop_null()[:16].to_pylist()):
+            break
+    dtype = text_dtype(cells)
+    return column if dtype is None else Column(name, VECTORS, dtype)
 
 
-def _width(table: Table, name: str) -> int:
-    """The usual length of the first vectors, or 0 if there is none."""
-    if width := table.column(name).width:
-        return width
+def _our_own(table: Table) -> dict[str, str]:
+    """The columns that labelling this table would have added."""
+    if "label" not in table.names or (dtype := table.column("label").dtype) is None:
+        return {}
+    head = next(table.scan(["label"]), None) if dtype.kind == "f" else None
+    if head and (np.nan_to_num(numbers(head.values["label"])) % 1).any():
+        return {}
+    following = list(table.names)[list(table.names).index("label") + 1 :][:1]
+    return dict.fromkeys(["label", *{"distance"}.intersection(following)], "labels")
+
+
+def _is_embedding(table: Table, column: Column) -> bool:
+    """Floats are, and so are lists whose type fixes their length. Bytes are if they all have one length."""
+    if column.width or column.dtype is None or column.dtype.kind == "f":
+        return True
+    telling = column.dtype.itemsize == 1 or _VECTOR_NAME.fullmatch(column.name)
+    return bool(telling and retrying(_usual_length, table, column.name)[1])
+
+
+def _width(table: Table, column: Column) -> int:
+    return column.width or _usual_length(table, column.name)[0]
+
+
+def _usual_length(table: Table, name: str) -> tuple[int, bool]:
+    """That of the first vectors, or 0 if there is none; and whether nearly all of them have it."""
     for piece in table.scan([name]):
-        found = lengths(piece.values[name])
+        found = lengths(piece, name)
         if (found := found[found > 0]).size:
             values, counts = np.unique(found, return_counts=True)
-            return int(values[counts.argmax()])
-    return 0
+            return int(values[counts.argmax()]), bool(
+                values[counts.argmax()] > 1 and counts.max() > 0.9 * len(found)
+            )
+    return 0, False
 
 
 def _expected_width(name: str, expected: Schema | None) -> int:

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 from dkselect.errors import DataError
 
+# Stands for bytes that are not UTF-8. Unicode keeps this code for a program's own use, so no file has it.
+UNDECODED = "\ufdd0"
 # These patterns are read by both Python and Arrow.
 MISSING = r"(?i:|na|n/a|#n/a|<na>|-?nan|null|none|\\n|\?)"
 BOOLEAN = r"(?i:true|false)"
 # Meant as a number, in whatever notation: 12,5 or 1,234.5 or 1 234 or $12 or 12% or (12).
 NUMBER_LIKE = (
-    "[(+\u2212-]?(?:[$€£¥] ?-?)?"
-    "(?:(?:[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)"
-    "(?:[eE][+-]?[0-9]+)?(?: ?[%$€£¥)])?"
+    "[(+\u2212-]?(?:[$€£¥\ufdd0] ?-?)?"
+    "(?:(?:[0-9]{1,3}(?:[,.' \u00a0\u202f\ufdd0][0-9]{3})+|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)"
+    "(?:[eE][+-]?[0-9]+)?(?:[ \ufdd0]?[%$€£¥)\ufdd0])?"
 )
 
 
@@ -196,10 +198,10 @@ def _rank(row: _Row) -> tuple[int, bool]:
 
 def _are_names(values: list[str], n_words: int, rows: list[_Row], numeric: list[int]) -> bool:
     """Whether the numbers in the first of `rows` name the columns, as 0, 1, 2 or years or wavelengths do."""
-    if n_words > len(values):
+    below = [[row.cells[j] for j in numeric if j < len(row.cells)] for row in rows[1:20]]
+    if n_words > len(values) or _stand_apart(values, below):
         return True
     first = _evenly_rising(values)
-    below = [[row.cells[j] for j in numeric if j < len(row.cells)] for row in rows[1:20]]
     if not first or (below and all(len(_evenly_rising(cells)) > 2 for cells in below)):
         return False
     later = [cell for cells in below for cell in cells]
@@ -210,6 +212,31 @@ def _are_names(values: list[str], n_words: int, rows: list[_Row], numeric: list[
     if len(first) > 2:
         return from_zero or unlike_data
     return from_zero and (unlike_data or not rows[0].cells[0])
+
+
+def _stand_apart(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether `cells` rise or fall throughout, as wavelengths do, and are unlike every row `below`."""
+    try:
+        first, *rest = (
+            [float(cell.replace(",", ".")) for cell in row]
+            for row in (cells, *below)
+            if len(row) == len(cells) and all(map(_is_value, row))
+        )
+    except ValueError:
+        return False
+    steps = {(b > a) - (b < a) for a, b in pairwise(first)}
+    if steps not in ({1}, {-1}) or len(rest) < 5:
+        return False
+    columns = list(zip(*rest, strict=True))
+    reach = (10 if len(first) < 3 else 3) * max(max(column) - min(column) for column in columns)
+    far = all(
+        not min(column) - reach <= name <= max(column) + reach
+        for name, column in zip(first, columns, strict=True)
+    )
+    whole = all(cell.isdigit() for cell in cells) and sum(
+        value % 1 > 0 for row in rest for value in row
+    ) > 0.95 * len(rest) * len(first)
+    return (whole and len(first) > 2) or (far and (len(first) > 2 or whole) and min(first) > 0)
 
 
 def _evenly_rising(cells: list[str]) -> list[int]:

@@ -11,9 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Parts
+from dkselect.core.options import Options
 from dkselect.errors import DataError
-from dkselect.sources.base import Context, rows_per_block
+from dkselect.sources.base import Context
 from dkselect.sources.tables.table import (
+    MOST_SCANNED,
     NUMBERS,
     SAVED_INDEX,
     SCAN_ROWS,
@@ -26,7 +28,9 @@ from dkselect.sources.tables.table import (
     describe,
     even_spans,
     offsets,
+    rows_per_part,
     unique_names,
+    without_views,
 )
 
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "boolean"}
@@ -43,15 +47,19 @@ class _InMemory(Table):
     @abstractmethod
     def carried(self, name: str) -> Any: ...
 
+    def count(self) -> int:
+        return self.n_rows
+
     def field(self, name: str) -> pa.Field:
         array = self.carried(name)
-        return pa.field(name, array.type, nullable=array.null_count > 0)
+        kind = pa.string() if pa.types.is_null(array.type) else array.type
+        return pa.field(name, kind, nullable=array.null_count > 0)
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
         return self._pieces(names, (), SCAN_ROWS)
 
     def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
-        pieces = list(self._pieces(values, carried, rows_per_block(self.n_rows, row_bytes)))
+        pieces = list(self._pieces(values, carried, rows_per_part(self.n_rows, row_bytes, len(values))))
         return Cut.of(pieces, (piece.n_rows for piece in pieces), ship=self.remote)
 
     def _pieces(self, values: Sequence[str], carried: Sequence[str], step: int) -> Iterator[Piece]:
@@ -62,8 +70,8 @@ class _InMemory(Table):
 
 
 class ArrowTable(_InMemory):
-    def __init__(self, table: Any, context: Context) -> None:
-        self.remote = context.remote
+    def __init__(self, table: Any, options: Options, context: Context) -> None:
+        self.remote, table = context.remote, pa.table(table)
         self.name, self.n_rows, self.names = "the table", table.num_rows, unique_names(table.schema.names)
         self._arrays = dict(zip(self.names, table.columns, strict=True))
         self._indexes = (table.schema.pandas_metadata or {}).get("index_columns", ())
@@ -72,7 +80,7 @@ class ArrowTable(_InMemory):
         return describe(name, self._arrays[name].type, SAVED_INDEX if name in self._indexes else None)
 
     def carried(self, name: str) -> Any:
-        return self._arrays[name]
+        return self._arrays[name].cast(without_views(self._arrays[name].type))
 
     values = carried
 
@@ -80,9 +88,10 @@ class ArrowTable(_InMemory):
 class PandasTable(_InMemory):
     """Its index counts as columns, unless it only numbers the rows from 0."""
 
-    def __init__(self, frame: Any, context: Context) -> None:
+    def __init__(self, frame: Any, options: Options, context: Context) -> None:
         import pandas as pd
 
+        frame = frame.to_frame() if frame.ndim == 1 else frame
         self.name, self.n_rows, self._index = "the DataFrame", len(frame), frame.index
         self.remote = context.remote
         index = frame.index
@@ -112,6 +121,9 @@ class PandasTable(_InMemory):
             self._carried[name] = _to_arrow(self._series[name], name, self.name)
         return self._carried[name]
 
+    def index(self) -> Any:
+        return self._index
+
     def wrap(self, labels: NDArray[np.int32]) -> Any:
         return _series(labels, self._index)
 
@@ -121,15 +133,22 @@ class DaskTable(Table):
 
     name = "the Dask DataFrame"
 
-    def __init__(self, frame: Any, context: Context) -> None:
+    def __init__(self, frame: Any, options: Options, context: Context) -> None:
         from dask.dataframe.utils import make_meta
 
+        frame = frame.to_frame() if frame.ndim == 1 else frame
         self._frame, self._empty, self._compute = frame, make_meta(frame), context.compute
         # An unnamed index restarts in each partition, so it identifies nothing.
         self._index = self._empty.index
         self.names = _names(frame, [] if self._index.name is None else [self._index])
         self._labels = dict(zip(self.names, frame.columns, strict=False))
         self._sample = cache(self._first_values)
+
+    def count(self) -> int:
+        return int(self._compute(self._frame.shape[0])[0])
+
+    def index(self) -> Any:
+        return self._compute(self._frame.index)[0]
 
     def _first_values(self, name: str) -> Any:
         """Enough of a column to tell its type, which for Python objects takes some values."""
@@ -163,12 +182,10 @@ class DaskTable(Table):
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
         frame, read = self._project(names)
-        left = SCAN_ROWS
         for index, partition in enumerate(frame.to_delayed()):
-            (head,) = self._compute(partition.head(left))
-            yield from read(index, head)
-            if not (left := left - len(head)):
-                return
+            yield from read(index, head := self._compute(partition.head(SCAN_ROWS))[0])
+            if len(head) == SCAN_ROWS:
+                yield from read(index, self._compute(partition.iloc[SCAN_ROWS:MOST_SCANNED])[0])
 
     def parts(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Parts[list[Piece]]:
         frame, read = self._project(values, carried)
@@ -185,7 +202,8 @@ class DaskTable(Table):
         return Cut(parts, offsets(self._compute(Delayed(name, graph))[0]))
 
     def map_labels(self, values: Sequence[str], label: Callable[[list[Piece]], Any]) -> Any:
-        frame, read = self._project(values)
+        # Dask merges the files of a narrower frame into other partitions, which `assign` would pair wrongly.
+        frame, read = self._frame, self._project(values)[1]
         meta = _series(np.empty(0, np.int32), self._index)
         return frame.map_partitions(partial(_label_partition, read, label), meta=meta)
 

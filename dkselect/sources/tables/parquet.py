@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, lru_cache, partial
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 
+from dkselect.core.options import Options
 from dkselect.errors import DataError
-from dkselect.sources.base import Context, rows_per_block
+from dkselect.sources.base import Context, check_limits
+from dkselect.sources.finding import File, Files
 from dkselect.sources.tables import readers
-from dkselect.sources.tables.files import File, Files
 from dkselect.sources.tables.table import (
     NUMBERS,
+    PARTITION_KEY,
     SAVED_INDEX,
     SCAN_ROWS,
     VECTORS,
@@ -26,6 +28,7 @@ from dkselect.sources.tables.table import (
     Table,
     describe,
     even_spans,
+    rows_per_part,
 )
 from dkselect.storage.files import each
 from dkselect.storage.retry import retrying
@@ -83,8 +86,8 @@ class _Part(Handle):
 
 
 class ParquetTable(Table):
-    def __init__(self, files: Files, context: Context) -> None:
-        self.name, self.locations, self._run = str(files.root), files.locations, uuid4().hex
+    def __init__(self, files: Files, options: Options, context: Context) -> None:
+        self.name, self.locations, self._run = files.name, files.locations, uuid4().hex
         # A worker's memory isn't known here, so assume a small one.
         self._decoding_room = min(context.memory_limit // 4, 2**29 if context.remote else 2**40)
         context.cleanup.callback(readers.release, self._run)
@@ -109,11 +112,20 @@ class ParquetTable(Table):
         }
         self._asides |= {name: SAVED_INDEX for name in _indexes(first.schema) if isinstance(name, str)}
         for name, value in first.implied.items():
-            self._asides[name] = SAVED_INDEX if isinstance(value, range) else "partition key"
+            self._asides[name] = SAVED_INDEX if isinstance(value, range) else PARTITION_KEY
         # pandas stores an unnamed index or not, file by file, as its values happen to fall.
         self.names = [name for name in self._types if not (name in self._lacking and name.startswith("__"))]
+        check_limits(self.name, self.count(), len(self.names) // 2)
+        # A wide table's columns are asked after again and again, and its footer is long.
+        self._column, self._opened = cache(self._describe), lru_cache(1)(readers.open_parquet)
+
+    def count(self) -> int:
+        return sum(sum(member.groups) for member in self._members)
 
     def column(self, name: str) -> Column:
+        return self._column(name)
+
+    def _describe(self, name: str) -> Column:
         found = [describe(name, kind, self._asides.get(name)) for kind in self._kinds(name)]
         column = found[0]
         if name in self._lacking or len({(one.kind, one.width) for one in found}) > 1:
@@ -155,11 +167,11 @@ class ParquetTable(Table):
         )
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
-        step = _SCANNED_VECTORS if any(self.column(name).kind == VECTORS for name in names) else SCAN_ROWS
+        step = _SCANNED_VECTORS if any(self.column(name).kind != NUMBERS for name in names) else SCAN_ROWS
         for member in self._members:
             stored = [name for name in names if name not in member.implied]
             with readers.naming(member.file):
-                parquet, first = readers.open_parquet(member.file), 0
+                parquet, first = self._opened(member.file), 0
                 for batch in parquet.iter_batches(step, columns=stored, use_threads=False):
                     yield _piece(member.file, member.implied, first, batch, names, ())
                     first += len(batch)
@@ -168,7 +180,7 @@ class ParquetTable(Table):
         sample = self._members[0]
         for name in carried:
             row_bytes += 16 + sample.sizes.get(name, 0) // max([1, *sample.groups[:1]])
-        step = rows_per_block(sum(sum(member.groups) for member in self._members), row_bytes)
+        step = rows_per_part(self.count(), row_bytes, len(values))
         names = list(dict.fromkeys([*values, *carried]))
         buffer = readers.buffer_bytes(sample.file, len(names))
         held = sorted(min(4 * sample.sizes.get(name, 0), _COLUMN_BYTES) + buffer for name in names)
@@ -220,7 +232,7 @@ def _read_footer(file: File) -> _Member:
         repeated = next(name for name in schema.names if schema.names.count(name) > 1)
         raise DataError(f'{file.name} has several columns named "{repeated}". Rename them.')
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    implied: dict[str, Any] = dict(file.partition())
+    implied: dict[str, Any] = dict(file.keys)
     for index in _indexes(schema):
         if isinstance(index, dict) and index["name"] is not None:
             saved = range(index["start"], index["stop"], index["step"])

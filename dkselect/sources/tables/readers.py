@@ -19,9 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dkselect.errors import DataError, StorageError
-from dkselect.sources.tables.files import File
-from dkselect.storage.location import redact
-from dkselect.storage.retry import is_transient
+from dkselect.sources.finding import File
+from dkselect.sources.formats import reading_as
 
 STAGED_COLUMNS = 16
 _IDLE_SECONDS = 5.0
@@ -153,14 +152,16 @@ def _sweep() -> None:
 
 def buffer_bytes(file: File, n_columns: int) -> int:
     """What is fetched at a time for each column of a row group that is read in slices."""
-    return _LEAST_BUFFER if file.root.is_local else min(2**23, max(_LEAST_BUFFER, 2**25 // max(1, n_columns)))
+    return (
+        _LEAST_BUFFER if file.place.is_local else min(2**23, max(_LEAST_BUFFER, 2**25 // max(1, n_columns)))
+    )
 
 
 def open_parquet(file: File, buffer: int = _LEAST_BUFFER, *, whole: bool = False) -> pq.ParquetFile:
     """If row groups are read `whole` from a remote store, neighbouring columns share a request."""
-    local = file.root.is_local
+    local = file.place.is_local
     return pq.ParquetFile(
-        pa.OSFile(file.path) if local else file.open(cache_type="none"),
+        pa.OSFile(file.place.path) if local else file.open(cache_type="none"),
         buffer_size=0 if whole else buffer,
         pre_buffer=whole and not local,
         page_checksum_verification=True,
@@ -169,17 +170,12 @@ def open_parquet(file: File, buffer: int = _LEAST_BUFFER, *, whole: bool = False
 
 @contextmanager
 def naming(file: File) -> Generator[None, None, None]:
-    """Turns Arrow's complaints into an error that names the file."""
-    try:
-        yield
-    except (pa.ArrowException, OSError, StopIteration) as error:
-        if is_transient(error) or isinstance(error, MemoryError):
-            raise
-        if getattr(error, "errno", None) == errno.ENOSPC:
+    with reading_as(file.name, "Parquet", (pa.ArrowException, OSError, StopIteration)):
+        try:
+            yield
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
             raise StorageError(
                 f"{gettempdir()} has no room for a row group of {file.name}. Set TMPDIR to a larger folder."
             ) from None
-        cause = redact(" ".join(str(error).split())).rstrip(".") or "it ends early"
-        raise DataError(
-            f"{file.name} can't be read as Parquet ({cause}). Replace or remove the file."
-        ) from None

@@ -1,11 +1,14 @@
 """A CSV file as chunks of text cells. Every line becomes a row, is blank, or stops the run."""
 
+import codecs
 import csv
 import io
+import json
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain, takewhile
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
@@ -14,13 +17,18 @@ import pyarrow.csv as pacsv
 
 from dkselect.core.text import quoted
 from dkselect.errors import DataError, DkselectError, OptionError
-from dkselect.sources.tables.dialect import Dialect
-from dkselect.sources.tables.files import File
+from dkselect.sources.base import check_limits
+from dkselect.sources.finding import File
+from dkselect.sources.formats import COMPRESSIONS
+from dkselect.sources.tables.dialect import UNDECODED, Dialect
 from dkselect.storage.location import redact
 from dkselect.storage.retry import is_transient
 
 _HEAD_LINES, _HEAD_CHARS = 400, 2**20
-_LONGEST_CELL = 2**24
+# The most features, at 32 characters each, with as much again to spare.
+_LONGEST_LINE = 2**23
+ASK_ENCODING = "Pass its encoding, such as --encoding cp1252 for a file from Excel on Windows."
+codecs.register_error("dkselect", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 class Chunk(NamedTuple):
@@ -37,22 +45,23 @@ class Chunk(NamedTuple):
 @contextmanager
 def open_text(file: File, encoding: str | None) -> Generator[IO[str], None, None]:
     """Decompressed and decoded, with every kind of line end as "\\n"."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     try:
         with ExitStack() as stack:
-            raw = stack.enter_context(_decompressed(stack.enter_context(file.open()), file))
+            raw = io.BufferedReader(
+                stack.enter_context(_decompressed(stack.enter_context(file.open()), file))
+            )
+            # Code pages differ only in text, which is not clustered, so its bytes can be left undecoded.
+            found = encoding or json.detect_encoding(raw.peek(4)[:4])
             try:
-                text = io.TextIOWrapper(raw, encoding or "utf-8")
+                text = io.TextIOWrapper(raw, found, "strict" if encoding else "dkselect")
             except LookupError:
                 raise OptionError(
                     f'encoding must be a name such as "cp1252" or "utf-16", not {encoding!r}.'
                 ) from None
             yield text
     except UnicodeError:
-        raise DataError(
-            f"{file.name} is not {encoding or 'UTF-8'} text. Pass its encoding, such as --encoding cp1252 "
-            "for a file from Excel on Windows, or --encoding utf-16."
-        ) from None
+        raise DataError(f"{file.name} is not {encoding} text. {ASK_ENCODING}") from None
     except Exception as error:
         damaged = type(error).__module__ in ("zlib", "_lzma", "zipfile", "_csv") or isinstance(
             error, OSError | EOFError
@@ -63,12 +72,13 @@ def open_text(file: File, encoding: str | None) -> Generator[IO[str], None, None
 
 
 def _decompressed(raw: IO[bytes], file: File) -> Any:
-    if file.codec is None:
+    codec = file.place.suffix
+    if codec not in COMPRESSIONS:
         return raw
-    if file.codec in ("zst", "lz4"):
-        return pa.CompressedInputStream(raw, "zstd" if file.codec == "zst" else "lz4")
-    if file.codec != "zip":
-        return import_module({"gz": "gzip", "bz2": "bz2", "xz": "lzma"}[file.codec]).open(raw)
+    if codec in (".zst", ".lz4"):
+        return pa.CompressedInputStream(raw, "zstd" if codec == ".zst" else "lz4")
+    if codec != ".zip":
+        return import_module({".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}[codec]).open(raw)
     from zipfile import ZipFile
 
     archive = ZipFile(raw)
@@ -80,20 +90,37 @@ def _decompressed(raw: IO[bytes], file: File) -> Any:
     return archive.open(members[0])
 
 
-def read_head(text: IO[str], skip_rows: int) -> list[str]:
-    """Enough lines to judge the layout by."""
-    lines = list(islice(text, skip_rows + 10))
+def _read_line(text: IO[str], place: str) -> str:
+    if len(line := text.readline(_LONGEST_LINE + 1)) > _LONGEST_LINE:
+        raise DataError(
+            f"{place} has a line of over {_LONGEST_LINE:,} characters, which is the limit. Check its line "
+            "ends."
+        )
+    return line
+
+
+def read_head(text: IO[str], skip_rows: int, place: str) -> list[str]:
+    """Enough lines to judge the layout by. Those to be skipped are left empty."""
+    lines = ["\n" for _ in takewhile(bool, (_read_line(text, place) for _ in range(skip_rows)))]
     size = 0
-    while len(lines) < skip_rows + _HEAD_LINES and size < _HEAD_CHARS and (line := text.readline()):
+    while len(lines) < skip_rows + _HEAD_LINES and (line := _read_line(text, place)):
+        if "\0" in line:
+            raise DataError(
+                f"{place} is not text, nor in any other format that dkselect reads. Check the file."
+            )
         lines.append(line)
-        size += len(line)
+        check_limits(place, n_features=max(map(line.count, ",;\t|")) // 2)
+        if (size := size + len(line)) >= _HEAD_CHARS and len(lines) >= skip_rows + (
+            10 if size < _LONGEST_LINE else 2
+        ):
+            break
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
 def read_chunks(head: list[str], text: IO[str], dialect: Dialect, place: str) -> Iterator[Chunk]:
     size = _chunk_chars(len(dialect.names))
     pending, line = "".join(head[dialect.skip :]), dialect.skip
-    while block := pending + text.read(size) + text.readline():
+    while block := pending + text.read(size) + _read_line(text, place):
         n_lines = block.count("\n") + (not block.endswith("\n"))
         if cells := _split_plain(block, n_lines, dialect):
             yield Chunk(cells, range(line + 1, line + n_lines + 1))
@@ -136,7 +163,7 @@ def _split_any(
     raw: list[str] = []
 
     def feed() -> Iterator[str]:
-        for line in chain(io.StringIO(block), iter(text.readline, "")):
+        for line in chain(io.StringIO(block), iter(partial(_read_line, text, place), "")):
             raw.append(line)
             yield line
 

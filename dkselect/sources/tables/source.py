@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 from dkselect.core.blocks import Block, Parts, Schema
 from dkselect.core.options import Options
 from dkselect.errors import DataError
-from dkselect.sources.base import Context, Labeller, Run, Source
-from dkselect.sources.lazy import lazy_labels
+from dkselect.sources.base import Context, Labeller, Run, Source, aligned_weights
+from dkselect.sources.formats import check_format, format_of
+from dkselect.sources.lazy import lazy_array
 from dkselect.sources.tables import columns, labels
-from dkselect.sources.tables.rows import TILE_BYTES, Features, numbers
-from dkselect.sources.tables.table import Cut, Piece, Table, numpy_dtype
+from dkselect.sources.tables.ids import find_ids, find_key
+from dkselect.sources.tables.numbers import numbers
+from dkselect.sources.tables.rows import TILE_BYTES, Features
+from dkselect.sources.tables.table import ID, Cut, Piece, Table, numpy_dtype
 from dkselect.storage.location import Location
 
 Read = Callable[..., list[Piece]]
@@ -37,10 +40,16 @@ class TableSource(Source):
             columns.require(table, [self._weight_column], "weights")
             columns.numeric_column(table, self._weight_column)
 
+        self._given_ids = options.ids
         if not (names := columns.named_features(table, options.features, expected)):
-            ids = columns.find_ids(table)
-            names, notes = columns.guess_features(table, ids, self._weight_column)
-            self.id_columns, self.guessed_features, self.notes = tuple(ids), True, self.notes + notes
+            columns.require(table, options.ids or (), "ids")
+            self._ids = find_ids(table)
+            taken = self._ids | dict.fromkeys(options.ids or (), ID)
+            names, notes = columns.guess_features(
+                table, taken | ({self._weight_column: "weights"} if self._weight_column else {})
+            )
+            self.notes += notes
+        table.check_names(names)
 
         self._features = features = columns.lay_out(table, names, expected)
         self.schema = Schema(features.count, features.feature_names(), features.names)
@@ -48,8 +57,18 @@ class TableSource(Source):
         self.default_scale = "none" if all(features.widths) else "standard"
 
     @cached_property
+    def _ids(self) -> dict[str, str]:
+        return find_ids(self._table, self._features.names)
+
+    @cached_property
     def id_columns(self) -> tuple[str, ...]:
-        return tuple(columns.find_ids(self._table, self._features.names))
+        if self._given_ids is None:
+            return find_key(self._table, self._ids, self.context)
+        columns.require(self._table, self._given_ids, "ids")
+        return tuple(self._given_ids)
+
+    def label_ids(self) -> tuple[str, ...]:
+        return tuple(labels.output_names(self.id_columns))
 
     @cached_property
     def n_rows(self) -> int:  # type: ignore[override]
@@ -101,7 +120,10 @@ class TableSource(Source):
         read = partial(_block, parts.read, self._features, cut.starts, self._weight_column, ids)
         if self._weights is None or self._weight_column is not None:
             return replace(parts, read=read)
-        weights = _split_weights(self._weights, cut.starts, self.name)
+        given = self._weights.compute() if hasattr(self._weights, "npartitions") else self._weights
+        if hasattr(given, "iloc") and given.ndim == 1 and (index := self._table.index()) is not None:
+            given = aligned_weights(given, index, self.name)
+        weights = _split_weights(given, cut.starts, self.name)
         if not (self.context.remote or parts.inputs):
             return replace(parts, read=partial(_with_weights, read, weights))
         sent = Parts.of_data(weights)
@@ -119,10 +141,15 @@ class TableSource(Source):
             return self._table.wrap(np.concatenate(collect(parts)))
         # Consecutive parts share a task, so that a row group cut into several is decoded once.
         span = 1 if parts.inputs else 16
-        return lazy_labels(parts, (tuple(np.diff([*starts[:-1:span], starts[-1]]).tolist()),), span)
+        return lazy_array(parts, (tuple(np.diff([*starts[:-1:span], starts[-1]]).tolist()),), span)
 
-    def check_keep(self, keep: Sequence[str]) -> None:
-        self._carried(keep)
+    def check_labels(self, place: Location, keep: Sequence[str]) -> None:
+        check_format(place, "The labels of a table", ["csv", "parquet"])
+        for field in self._carried(keep):
+            if format_of(place.name) == "csv" and (field.type.num_fields or "binary" in str(field.type)):
+                raise DataError(
+                    f'A CSV file can\'t hold the column "{field.name}" ({field.type}). Write Parquet.'
+                )
 
     def _carried(self, keep: Sequence[str]) -> list[pa.Field]:
         keep = [keep] if isinstance(keep, str) else [str(name) for name in keep]
@@ -130,15 +157,18 @@ class TableSource(Source):
         return [self._table.field(name) for name in dict.fromkeys([*self.id_columns, *keep])]
 
     def write_labels(
-        self, label: Labeller, folder: Location, run: Run, *, keep: Sequence[str], distance: bool
+        self, label: Labeller, folder: Location, name: str, run: Run, *, keep: Sequence[str], distance: bool
     ) -> Any:
         fields = self._carried(keep)
         # The 12 bytes are a label and a distance.
         parts = self._table.parts(
             self._features.names, [f.name for f in fields], self._features.row_bytes + 12
         )
-        writer = labels.Writer(folder, self._features, label, fields, distance, parts.count)
-        return run(replace(parts, read=partial(_write, parts.read, writer)))
+        written = labels.PartFiles(folder, name, parts.count)
+        writer = labels.Writer(written, self._features, label, fields, distance)
+        tally = run(replace(parts, read=partial(_write, parts.read, writer)))
+        written.finish()
+        return tally
 
 
 def _block(

@@ -13,11 +13,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Parts
+from dkselect.errors import DataError
+from dkselect.sources.base import rows_per_block
 from dkselect.storage.location import Location
 
 NUMBERS, VECTORS, TEXT, TIMES = "numbers", "vectors", "text", "dates or times"
-ID, SAVED_INDEX = "id", "saved index"
-SCAN_ROWS = 2**14
+ID, SAVED_INDEX, PARTITION_KEY = "id", "saved index", "partition key"
+# A look at a column starts with few rows, and never takes in more than the most.
+SCAN_ROWS, MOST_SCANNED = 2**14, 2**20
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Piece(Handle):
     """Consecutive rows of some columns.
 
     place, first: where they lie, for messages: a file or frame, and the rows before them in it.
-    values: columns to be read as numbers, each a NumPy or Arrow array.
+    values: columns to be read as features, each a NumPy or Arrow array.
     carried: columns to be copied, as Arrow arrays.
     """
 
@@ -103,6 +106,18 @@ class Table(ABC):
     locations: tuple[Location, ...] = ()
 
     @abstractmethod
+    def count(self) -> int:
+        """The number of rows."""
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuse to let column names into an output that may have been misread."""
+        return
+
+    def index(self) -> Any:
+        """The pandas index of the rows, if they have one."""
+        return None
+
+    @abstractmethod
     def column(self, name: str) -> Column: ...
 
     @abstractmethod
@@ -141,9 +156,18 @@ def describe(name: str, kind: pa.DataType, aside: str | None = None) -> Column:
         return Column(name, NUMBERS, dtype, aside=aside)
     if is_list(kind) and (dtype := numpy_dtype(kind.value_type)) is not None:
         return Column(name, VECTORS, dtype, getattr(kind, "list_size", None), aside)
+    if pa.types.is_struct(kind) and {"type", "size", "indices", "values"} == {field.name for field in kind}:
+        return Column(name, VECTORS, np.dtype(np.float64), aside=aside)  # As Spark stores a vector.
     if str(kind) in ("string", "large_string", "string_view"):
         return Column(name, TEXT, aside=aside)
     return Column(name, TIMES if pa.types.is_temporal(kind) else str(kind), aside=aside)
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """polars gives text as views, which few of Arrow's functions take, and whose slices hold all the text."""
+    if pa.types.is_dictionary(kind) and (values := without_views(kind.value_type)) != kind.value_type:
+        return pa.dictionary(kind.index_type, values)
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -156,6 +180,11 @@ def numpy_dtype(kind: pa.DataType) -> np.dtype[Any] | None:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return np.dtype(str(kind))
     return np.dtype(np.float64) if pa.types.is_decimal(kind) else None
+
+
+def rows_per_part(n_rows: int, row_bytes: int, n_columns: int) -> int:
+    """Each column of a part has a fixed cost, so a wide table's parts are not cut as short as blocks are."""
+    return max(rows_per_block(n_rows, row_bytes), min(512, 2**26 // row_bytes) if n_columns > 1000 else 1)
 
 
 def offsets(lengths: Iterable[int]) -> NDArray[np.int64]:
@@ -184,3 +213,18 @@ def _compact(array: Any) -> Any:
     if isinstance(array, np.ndarray) or not len(array):
         return array
     return pa.concat_arrays(array.chunks if isinstance(array, pa.ChunkedArray) else [array])
+
+
+def gather(pieces: list[Piece], field: pa.Field) -> pa.ChunkedArray:
+    chunks: list[pa.Array] = []
+    for piece in filter(lambda piece: piece.n_rows, pieces):
+        array = piece.carried[field.name]
+        try:
+            array = array if array.type == field.type else array.cast(field.type)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise DataError(
+                f'{piece.place}, column "{field.name}" holds {array.type}, where {field.type} is expected. '
+                "Give the column one type."
+            ) from None
+        chunks += array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+    return pa.chunked_array(chunks, field.type)

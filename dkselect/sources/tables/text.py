@@ -1,49 +1,25 @@
 """CSV files as one table: parsed once, into a temporary file from which any column can be read back."""
 
-import tempfile
-import threading
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dkselect.core.options import Options
 from dkselect.core.text import listed
-from dkselect.errors import DataError, OptionError, StorageError
+from dkselect.errors import DataError, OptionError
 from dkselect.sources.base import Context
+from dkselect.sources.finding import File, Files
 from dkselect.sources.tables import records
-from dkselect.sources.tables.cells import CellCounts, convert
-from dkselect.sources.tables.dialect import sniff
-from dkselect.sources.tables.files import File, Files
-from dkselect.sources.tables.table import Column, Cut, Handle, Piece, Table, unique_names
+from dkselect.sources.tables.cells import CellCounts, convert, would_merge
+from dkselect.sources.tables.dialect import UNDECODED, sniff
+from dkselect.sources.tables.spool import Spool, Spooled
+from dkselect.sources.tables.table import Column, Cut, Piece, Table, unique_names
 from dkselect.storage.retry import retrying
-
-_MEMORY_BYTES = 2**24
-
-
-class _Spool:
-    """Bytes in memory while they are few, then in a nameless file, which not even a kill leaves behind."""
-
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.SpooledTemporaryFile(_MEMORY_BYTES), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def put(self, data: Any) -> tuple[int, int]:
-        try:
-            return self._file.tell(), self._file.write(data)
-        except OSError as error:
-            raise StorageError(
-                f"The parsed CSV can't be kept in {tempfile.gettempdir()} ({error.strerror}). "
-                "Set TMPDIR to a folder with room for twice the uncompressed file."
-            ) from None
-
-    def get(self, offset: int, size: int) -> bytes:
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(size)
 
 
 @dataclass(frozen=True)
@@ -56,54 +32,33 @@ class _Chunk:
     extents: np.ndarray[Any, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class _Stored(Handle):
-    """Some columns of a chunk. Workers can't see the spool, so it is pickled as the data itself."""
-
-    spool: _Spool
-    chunk: _Chunk
-    values: dict[str, int]
-    carried: dict[str, tuple[int, pa.DataType]]
-    decimal: str
-
-    def load(self) -> list[Piece]:
-        chunk, get = self.chunk, self.spool.get
-        values, carried = {}, {}
-        for name, j in self.values.items():
-            data = get(*chunk.extents[j, 0])
-            values[name] = np.frombuffer(data) if data else np.full(chunk.n_rows, np.nan)
-        for name, (j, kind) in self.carried.items():
-            buffers = [None, *(pa.py_buffer(get(*extent)) for extent in chunk.extents[j, 1:])]
-            carried[name] = convert(
-                pa.Array.from_buffers(pa.string(), chunk.n_rows, buffers), kind, self.decimal
-            )
-        return [Piece(chunk.place, chunk.first, chunk.n_rows, values, carried)]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.load()[0].__reduce__()
-
-    def __sizeof__(self) -> int:
-        texts = sum(int(self.chunk.extents[j, 1:, 1].sum()) for j, _ in self.carried.values())
-        return 8 * self.chunk.n_rows * len(self.values) + texts
+class _DecimalCommas(Exception):
+    """The file turns out to have them, and must be parsed again."""
 
 
 class CsvTable(Table):
     def __init__(self, files: Files, options: Options, context: Context) -> None:
         self._remote = context.remote
-        self.name, self.locations = str(files.root), files.locations
+        self.name, self.locations = files.name, files.locations
         self._options, self._decimal = options, "." if options.decimal is None else options.decimal
         self._sep = "\t" if options.sep in ("\\t", "tab") else options.sep
         if self._decimal not in (".", ","):
             raise OptionError(f'decimal must be "." or ",", not {options.decimal!r}.')
         if self._sep is not None and (len(self._sep) != 1 or not self._sep.isascii() or self._sep in '"\r\n'):
             raise OptionError(f'sep must be one character, such as ";" or "\\t", not {options.sep!r}.')
-        retrying(self._parse_all, files.members)
+        self._fields: dict[str, pa.Field] = {}
+        try:
+            retrying(self._parse_all, files.members)
+        except _DecimalCommas:
+            self._decimal = ","
+            retrying(self._parse_all, files.members)
 
     def _parse_all(self, files: list[File]) -> None:
-        self._spool = _Spool()
+        self._spool = Spool()
         self._chunks: list[_Chunk] = []
         self._counts: dict[str, CellCounts] = {}
         self._unnamed: set[str] = set()
+        self._doubts_points = "none"
         notes = [note for file in files for note in self._parse(file, files[0])]
         self.notes = tuple(
             notes if len(notes) < 5 else [*notes[:3], f"Also {len(notes) - 3:,} such remarks."]
@@ -120,7 +75,7 @@ class CsvTable(Table):
         skip_rows, n_rows = self._options.skip_rows, 0
         n_hollow = first_hollow = 0
         with records.open_text(file, self._options.encoding) as text:
-            head = records.read_head(text, skip_rows or 0)
+            head = records.read_head(text, skip_rows or 0, file.name)
             dialect = sniff(head, file.name, self._sep, self._decimal, skip_rows)
             names = unique_names(name or f"Unnamed: {j}" for j, name in enumerate(dialect.names))
             if not self._counts:
@@ -139,10 +94,19 @@ class CsvTable(Table):
                 if chunk.lines:
                     self._store(dict(zip(names, chunk.cells, strict=True)), chunk.lines, file.name, n_rows)
                     n_rows += len(chunk.lines)
+                    self._judge_marks(dialect.sep)
         if not n_hollow:
             return dialect.notes
         where = f"{n_hollow:,} in {file.name}, from line {first_hollow:,}"
         return *dialect.notes, f"Lines of bare separators count as blank and get no label ({where})."
+
+    def _judge_marks(self, sep: str) -> None:
+        """Unless the user named the decimal mark, go by the cells that can be read in only one way."""
+        if self._options.decimal is None and self._decimal == ".":
+            points = any(counts.points for counts in self._counts.values())
+            if sep != "," and not points and any(counts.has_commas for counts in self._counts.values()):
+                raise _DecimalCommas
+            self._doubts_points = "all" if sep == ";" and not points else "mixed"
 
     def _store(self, cells: dict[str, pa.Array], lines: Sequence[int], place: str, first: int) -> None:
         """Keeps the text too: a later chunk may show a column to be text, and any column may be carried."""
@@ -153,24 +117,72 @@ class CsvTable(Table):
             extents.append([self._spool.put(b"" if buffer is None else buffer) for buffer in buffers])
         self._chunks.append(_Chunk(place, first, len(lines), np.array(extents)))
 
+    def count(self) -> int:
+        return sum(chunk.n_rows for chunk in self._chunks)
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if UNDECODED in name:
+                self._ask_encoding(f"the name of column {self._positions[name] + 1}")
+
+    def _ask_encoding(self, where: str) -> NoReturn:
+        raise DataError(
+            f"{self.name} is not UTF-8 in {where}, which would reach an output. {records.ASK_ENCODING}"
+        )
+
     def column(self, name: str) -> Column:
-        return self._counts[name].column()
+        return self._counts[name].column(self._doubts_points)
 
     def field(self, name: str) -> pa.Field:
-        return self._counts[name].field()
+        if name not in self._fields:
+            self.check_names([name])
+            field = self._counts[name].field()
+            texts = (self._cells(chunk, name) for chunk in self._chunks)
+            if field.type == pa.float64() and would_merge(texts, self._decimal):
+                field = field.with_type(pa.string())
+            elif field.type == pa.string() and any(
+                pc.match_substring(cells, UNDECODED).true_count for cells in texts
+            ):
+                self._ask_encoding(f'column "{name}"')
+            self._fields[name] = field
+        return self._fields[name]
 
     def scan(self, names: Sequence[str]) -> Iterator[Piece]:
-        for stored in self._stored(names, ()):
-            yield from stored.load()
+        return (self._piece(chunk, names, {}) for chunk in self._chunks)
 
     def cut(self, values: Sequence[str], carried: Sequence[str], row_bytes: int) -> Cut:
         if not self._chunks:
             return Cut.of([Piece(self.name, 0, 0, dict.fromkeys(values, np.empty(0)), {})], [0], ship=False)
-        return Cut.of(
-            self._stored(values, carried), (chunk.n_rows for chunk in self._chunks), ship=self._remote
+        types, used = (
+            {name: self.field(name).type for name in carried},
+            [self._positions[name] for name in (*values, *carried)],
         )
+        handles = [
+            Spooled(
+                partial(self._piece, chunk, values, types), int(chunk.extents[used, :, 1].max(axis=1).sum())
+            )
+            for chunk in self._chunks
+        ]
+        return Cut.of(handles, (chunk.n_rows for chunk in self._chunks), ship=self._remote)
 
-    def _stored(self, values: Sequence[str], carried: Sequence[str]) -> list[_Stored]:
-        numeric = {name: self._positions[name] for name in values}
-        typed = {name: (self._positions[name], self.field(name).type) for name in carried}
-        return [_Stored(self._spool, chunk, numeric, typed, self._decimal) for chunk in self._chunks]
+    def _piece(self, chunk: _Chunk, values: Sequence[str], carried: Mapping[str, pa.DataType]) -> Piece:
+        def typed(name: str, kind: pa.DataType) -> pa.Array:
+            return convert(self._cells(chunk, name), kind, self._decimal)
+
+        def read(name: str) -> Any:
+            if self._counts[name].stray:
+                return typed(name, pa.string())
+            data = self._spool.get(*chunk.extents[self._positions[name], 0])
+            return np.frombuffer(data) if data else np.full(chunk.n_rows, np.nan)
+
+        columns = (
+            {name: read(name) for name in values},
+            {name: typed(name, kind) for name, kind in carried.items()},
+        )
+        return Piece(chunk.place, chunk.first, chunk.n_rows, *columns)
+
+    def _cells(self, chunk: _Chunk, name: str) -> pa.Array:
+        buffers = (
+            pa.py_buffer(self._spool.get(*extent)) for extent in chunk.extents[self._positions[name], 1:]
+        )
+        return pa.Array.from_buffers(pa.string(), chunk.n_rows, [None, *buffers])
