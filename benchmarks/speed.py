@@ -54,8 +54,11 @@ def main():
     page = DOCS / "performance.md"
     for name in arguments.sections or SECTIONS:
         with tempfile.TemporaryDirectory() as scratch:
-            table = as_markdown(SECTIONS[name](Bench(arguments.data, Path(scratch))))
-        print(f"{name}\n{table}\n", flush=True)
+            rows = []
+            for row in SECTIONS[name](Bench(arguments.data, Path(scratch))):
+                print(*row, sep=" | ", flush=True)
+                rows.append(row)
+        table = as_markdown(rows)
         before, _, after = re.split(f"<!-- /?{name} -->", page.read_text())
         page.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- /{name} -->{after}")
 

@@ -8,9 +8,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
+import netCDF4
 import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
+import rasterio
 import zarr
 
 import dkselect
@@ -24,7 +28,14 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def select(bench, path, *flags):
+_STREAMED = """
+import json, sys, pyarrow.dataset, dkselect
+data, options = pyarrow.dataset.dataset(sys.argv[1]), {"memory_limit": "1GB", "scale": "none"}
+print(json.dumps(dkselect.jobs.select(data, sys.argv[2], labels=sys.argv[3], **options).to_dict()))
+"""
+
+
+def select(bench, path, *flags, script=None):
     """Seconds, peak resident size and the JSON of `dkselect select` under a limit of 1 GB. Deletes `path`."""
     out = bench.scratch / f"{path.name}.run"
     words = [
@@ -34,19 +45,19 @@ def select(bench, path, *flags):
         path,
         "--out",
         out,
-        "--memory-limit",
-        "1GB",
+        "--memory-limit=1GB",
         "--json",
         "--quiet",
         *flags,
     ]
+    words = ["-c", script, path, out, flags[1]] if script else words
     os.sync()
     start = time.perf_counter()
     output = subprocess.check_output(
         [sys.executable, "-c", _MEASURED, sys.executable, *words], text=True, timeout=3600
     )
     seconds = time.perf_counter() - start
-    shutil.rmtree(path)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
     result, peak = output.strip().rsplit("\n", 1)
     return seconds, f"{int(peak) * 1024 / 1e6:.0f} MB", json.loads(result)
 
@@ -68,40 +79,84 @@ def formats(bench):
     def matrix(path):
         store_blobs(path, n_rows, n_features)
 
-    def cube(path):
-        array = zarr.open_group(path, mode="w").create_array(
-            "bands",
-            shape=(n_features, height, width),
-            chunks=(1, 512, 512),
-            dtype="float32",
-            dimension_names=["band", "y", "x"],
-        )
+    def strips():
+        """The same rows as a cube: (first line, (band, 512, x))."""
         chunks = blob_chunks(n_rows, n_features)
         for top in range(0, height, 512):
             strip = np.concatenate([next(chunks)[1] for _ in range(512 * width // chunk_rows(n_features))])
-            array[:, top : top + 512] = strip.T.reshape(n_features, 512, width)
+            yield top, strip.T.reshape(n_features, 512, width)
 
-    def parquet(path):
-        """With pyarrow's defaults, a million rows a file."""
-        path.mkdir()
-        chunks = blob_chunks(n_rows, n_features)
-        for part in range(30):
-            rows = np.concatenate([next(chunks)[1] for _ in range(8)])
-            ids = np.arange(len(rows)) + part * len(rows)
-            columns = {"id": ids, **{f"x{j}": rows[:, j] for j in range(n_features)}}
-            pq.write_table(pa.table(columns), path / f"part.{part}.parquet")
+    def cube(path):
+        form = {"shape": (n_features, height, width), "chunks": (1, 512, 512), "dtype": "float32"}
+        array = zarr.open_group(path, mode="w").create_array(
+            "bands", dimension_names=["band", "y", "x"], **form
+        )
+        for top, strip in strips():
+            array[:, top : top + 512] = strip
 
+    def geotiff(path):
+        size = {"count": n_features, "height": height, "width": width, "dtype": "float32", "tiled": True}
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 0, 0, -10, 0)}
+        with rasterio.open(path, "w", driver="GTiff", bigtiff="yes", **size, **place) as raster:
+            for top, strip in strips():
+                raster.write(strip, window=((top, top + 512), (0, width)))
+
+    def netcdf(path):
+        with netCDF4.Dataset(path, "w") as file:
+            for name, size in {"band": n_features, "y": height, "x": width}.items():
+                file.createDimension(name, size)
+            variable = file.createVariable("bands", "f4", ("band", "y", "x"), chunksizes=(1, 512, 512))
+            for top, strip in strips():
+                variable[:, top : top + 512] = strip
+
+    def hdf5(path):
+        with h5py.File(path, "w") as file:
+            dataset = file.create_dataset("rows", (n_rows, n_features), "f4")
+            for start, rows in blob_chunks(n_rows, n_features):
+                dataset[start : start + len(rows)] = rows
+
+    def in_parts(write):
+        """With the library's defaults, a million rows a file."""
+
+        def fill(path):
+            path.mkdir()
+            chunks = blob_chunks(n_rows, n_features)
+            for part in range(30):
+                rows = np.concatenate([next(chunks)[1] for _ in range(8)])
+                ids = np.arange(len(rows)) + part * len(rows)
+                table = pa.table({"id": ids, **{f"x{j}": rows[:, j] for j in range(n_features)}})
+                write(rows, table, str(path / f"part.{part}"))
+
+        return fill
+
+    parquet = in_parts(lambda rows, table, stem: pq.write_table(table, f"{stem}.parquet"))
+    feather = in_parts(lambda rows, table, stem: pyarrow.feather.write_feather(table, f"{stem}.feather"))
+    unscaled = ["--scale", "none"]
     inputs = [
-        ("zarr matrix", matrix, []),
-        ("zarr cube, chunks of 1 band x 512 x 512", cube, ["--feature-dim", "band"]),
-        ("30 Parquet files", parquet, ["--scale", "none"]),
+        ("zarr matrix", "matrix", matrix, "", []),
+        ("zarr cube, chunks of 1 band x 512 x 512", "cube", cube, "", []),
+        (
+            "30 `.npy` shards",
+            "shards",
+            in_parts(lambda rows, table, stem: np.save(f"{stem}.npy", rows)),
+            "",
+            [],
+        ),
+        ("HDF5 matrix", "rows.h5", hdf5, "", []),
+        ("netCDF cube, to `.nc`", "cube.nc", netcdf, ".nc", []),
+        ("GeoTIFF, to `.tif`", "cube.tif", geotiff, ".tif", []),
+        ("30 Parquet files", "parquet", parquet, "", unscaled),
+        ("30 Feather files, to `.csv`", "feather", feather, ".csv", unscaled),
+        ("Arrow stream of the Parquet files", "stream", parquet, "", []),
     ]
     yield "4 GB of blobs, input to labels", "Time", "Times the matrix", "Peak resident", "K"
     base = None
-    for name, write, flags in inputs:
-        path = bench.scratch / write.__name__
-        write(path)
-        seconds, peak, result = select(bench, path, "--labels", f"{path}.labels", *flags)
+    for name, file, write, suffix, flags in inputs:
+        write(path := bench.scratch / file)
+        script = _STREAMED if file == "stream" else None
+        seconds, peak, result = select(
+            bench, path, "--labels", f"{path}-labels{suffix or '.out'}", *flags, script=script
+        )
         base = base or seconds
         yield name, duration(seconds), times(seconds / base), peak, result["k"]
 
