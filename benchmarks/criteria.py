@@ -28,7 +28,7 @@ def run(case: Case, draw: int, with_gap: bool) -> Result:
     picks = selection.picks
     if with_gap:
         picks = dkselect.select_k(rows, case.ks, metric=case.metric, seed=draw, criterion="gap").picks
-    # A criterion without an answer, such as the elbow of a smooth curve, is read as "no clusters".
+    # A criterion without an answer is read as "no clusters".
     result = Result(case, selection.status, {name: k or 1 for name, k in picks.items()})
     if not result.hit():
         print(f"{case.half}, {case.name}: {selection.candidates}, {selection.status}", file=sys.stderr)

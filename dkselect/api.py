@@ -1,25 +1,24 @@
 """The functions that users call. docs/reference.md describes their options."""
 
-from collections.abc import Iterable
 from typing import Any, Unpack
 
 from dkselect import sweep
-from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, StrPath
+from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, Ks, StrPath
 from dkselect.core.options import Options
 from dkselect.jobs import stages
 from dkselect.passes.inputs import opened, output_for
 from dkselect.results.model import Model
 from dkselect.results.selection import Selection
-from dkselect.sweep.request import DEFAULT_KS, Request
+from dkselect.sweep.request import Request
 
 
 def select_k(
-    data: Any, k: Iterable[int] = DEFAULT_KS, *, criterion: Criterion = "auto", **options: Unpack[FitOptions]
+    data: Any, k: Ks = "auto", *, criterion: Criterion = "auto", **options: Unpack[FitOptions]
 ) -> Selection:
-    """Fit k-means for every K in `k`, and choose one.
+    """Fit k-means for a range of K, and choose one.
 
     data: paths, URLs or a glob; a NumPy, Dask, zarr, xarray or pandas object; or any Arrow stream.
-    k: a range or an increasing list.
+    k: "auto", for 1 to 20 and as far beyond as the data calls for; or a range or an increasing list.
     criterion: the rule that chooses.
     options: what is fitted (init, n_init, max_iter, tol, seed, scale, metric, missing); how the data is
         read (features, feature_dim, ids, weights, absent_chunks, sep, decimal, encoding, skip_rows); and

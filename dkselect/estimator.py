@@ -40,7 +40,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Parameters
     ----------
     n_clusters : int, range, list or "auto"
-        K; or the K to choose among, which are 1 to 20 for "auto".
+        K; or the K to choose among, which "auto" leaves to the data.
     init : "search", "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features)
     n_init : int or "auto"
         Independent starts; the lowest SSE wins.

@@ -40,7 +40,7 @@ def main():
     print(f"Writing {n_rows:,} rows in {N_GROUPS} groups to {data}", flush=True)
     write_store(data, n_rows)
 
-    result = dkselect.select_k(data, k=range(1, 21), progress=True)
+    result = dkselect.select_k(data, progress=True)
     rich.print(result)
 
     result.save(run, overwrite=True)

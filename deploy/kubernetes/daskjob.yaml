@@ -25,7 +25,6 @@ spec:
           args:
             - select
             - s3://my-bucket/features.zarr
-            - --k=1-20
             - --out=s3://my-bucket/run
             - --labels=s3://my-bucket/labels.zarr
             - --scheduler=tls://dkselect-sweep-scheduler:8786

@@ -38,9 +38,12 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", usage=usage)
 
     select = command("select", "fit a range of cluster counts and choose one", "DATA --out RUN")
-    select.add_argument("--k", type=_ks, help="such as 1-20 (the default), 16,32,64 or 1-8,16")
+    select.add_argument("--k", type=_ks, help="auto (the default), or such as 1-20, 16,32,64 or 1-8,16")
     _choice(select, "criterion", "how K is chosen")
     select.add_argument("--require", choices=["clear"], help="exit 5, and write no labels, unless K is clear")
+    select.add_argument(
+        "--min-stability", type=float, metavar="X", help="the same, if refits agree less (0 to 1)"
+    )
     _training(select)
 
     fit = command("fit", "fit one number of clusters", "DATA --k K --out RUN")
@@ -164,8 +167,10 @@ def _choice(parser: Any, name: str, purpose: str) -> None:
     parser.add_argument(flag, choices=choices, help=f"{purpose} (default: {choices[0]})")
 
 
-def _ks(text: str) -> Iterator[int]:
+def _ks(text: str) -> Iterator[int] | str:
     """Lazily, since a slip of the finger can ask for billions."""
+    if text == "auto":
+        return text
     spans = [re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part) for part in text.split(",")]
     ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
     if not all(ranges):

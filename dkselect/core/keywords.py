@@ -1,12 +1,13 @@
 """The options that functions take by keyword, for editors and type checkers. `Options` has the defaults."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
 from dkselect.core.progress import Event
 
 StrPath = str | PathLike[str]
+Ks = Iterable[int] | Literal["auto"]
 Criterion = Literal[
     "auto", "pham", "elbow", "silhouette", "calinski_harabasz", "davies_bouldin", "bic", "gap"
 ]

@@ -43,3 +43,8 @@ def unknown(
 def is_secret(name: str) -> bool:
     """Whether a column's name says that its values grant access, or identify a person to the state."""
     return bool(_SECRET.search("_".join(re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)).lower()))
+
+
+def called(names: Sequence[str] | None, features: Iterable[int]) -> str:
+    """Some features, by name if they have any."""
+    return listed(names[index] if names else f"feature {index}" for index in features)

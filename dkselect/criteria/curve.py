@@ -10,8 +10,8 @@ PHAM_THRESHOLD = 0.85
 ELBOW_FACTOR = 2.3
 # A smaller excess is within the play of the fits, however flat the curve is after it.
 ELBOW_MARGIN = 0.002
-# An SSE below this share of the total is rounding.
-ZERO = 1e-24
+# A curve that hangs less than this share of its height below its chord looks straight.
+_STRAIGHT = 0.02
 # Centres compared with all the others at a time, so that no K x K matrix exists.
 _BATCH = 256
 
@@ -36,8 +36,7 @@ def _falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
     if len(ks) > 2:
         steps, widths = np.diff(ks), np.diff(np.log(ks))
         steepest = np.maximum.accumulate(np.maximum(-np.diff(sse) / steps, 0)[::-1])[::-1]
-        # The floor keeps the logarithms finite where the SSE reaches zero.
-        floor = max(sse[0] * ZERO, np.finfo(float).tiny)
+        floor = _floor(sse)
         level, onward = np.log(np.maximum(sse, floor)), np.log(np.maximum(sse[:-1] - steepest * steps, floor))
         before[1:-1] = -np.diff(level)[:-1]
         after[1:-1] = (level[:-1] - onward)[1:] * widths[:-1] / widths[1:]
@@ -47,7 +46,7 @@ def _falls(ks: ArrayLike, sse: ArrayLike) -> tuple[Floats, Floats]:
 def sharpness(ks: ArrayLike, sse: ArrayLike) -> Floats:
     """How many times faster the SSE falls into each K than after it."""
     before, after = _falls(ks, sse)
-    return before / np.maximum(after, ZERO)
+    return before / np.maximum(after, 1e-24)
 
 
 def bends(ks: ArrayLike, sse: ArrayLike) -> Floats:
@@ -56,10 +55,35 @@ def bends(ks: ArrayLike, sse: ArrayLike) -> Floats:
     return before - ELBOW_FACTOR * after
 
 
-def elbow(ks: ArrayLike, sse: ArrayLike) -> int | None:
-    """The K of the sharpest bend, or None where the curve has none."""
-    scores = bends(ks, sse)
-    return int(np.asarray(ks)[np.nanargmax(scores)]) if (scores > ELBOW_MARGIN).any() else None
+def knee(ks: ArrayLike, sse: ArrayLike, among: ArrayLike | None = None) -> int | None:
+    """The K, `among` these if given, at which the curve hangs farthest below its chord; None if it is
+    straight.
+
+    Kneedle does this on plain axes. With log SSE against the root of K, the knee follows neither a first huge
+    drop nor the length of the tail as much.
+    """
+    ks, sse = np.asarray(ks), np.asarray(sse, float)
+    if len(ks) < 3 or not sse[0] > sse[-1]:
+        return None
+    allowed = np.isin(ks, ks if among is None else among) & (ks[0] < ks) & (ks < ks[-1])
+    for x, y in ((np.sqrt(ks), np.log(np.maximum(sse, _floor(sse)))), (ks, sse)):
+        if (sag := _sag(x, y) * allowed).max() > _STRAIGHT and _sag(ks, sse).max() > _STRAIGHT:
+            return int(ks[sag.argmax()])
+    return None
+
+
+def is_soft(ks: ArrayLike, bends: Floats, k: int | None) -> bool:
+    """Whether the elbow `k` is a knee, and not a sharp bend."""
+    return bool(np.any((np.asarray(ks) == k) & ~(bends > ELBOW_MARGIN)))
+
+
+def _sag(x: Floats, y: Floats) -> Floats:
+    return (y[0] - y) / (y[0] - y[-1]) - (x - x[0]) / (x[-1] - x[0])
+
+
+def _floor(sse: Floats) -> float:
+    """What keeps logarithms finite where the SSE reaches zero."""
+    return max(sse[sse > 0].min(initial=1.0) * 1e-12, float(np.finfo(float).tiny))
 
 
 def calinski_harabasz(ks: ArrayLike, sse: Floats, total_sse: float, n_rows: int) -> Floats:

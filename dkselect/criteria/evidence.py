@@ -1,18 +1,18 @@
 """What the criteria are given, and what they answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.features.space import Space
 from dkselect.kernels.types import Floats
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the passes gathered. Coordinates are in `space`.
+    """What the passes gathered. Coordinates are in the scaled space.
 
     ks: the K asked for, increasing, perhaps with gaps.
     sse: along `ks`, exact on all rows.
@@ -20,8 +20,8 @@ class Evidence:
     centers, sizes, cluster_sse: along `ks`, of shape (K, n_features), (K,) and (K,). Sizes sum weights.
     total_sse: the SSE at K = 1, whether or not 1 is in `ks`.
     n_rows: valid rows in the data.
-    sample: (m, n_features) float64, a uniform sample in random order; every valid row if m == n_rows.
-    sample_weights: (m,) the user's weights of those rows, or None.
+    probes: the centres of the quick fits that widened the range, if it was open; None if it was given.
+    most: the largest K that an open range could have reached.
     """
 
     ks: NDArray[np.int64]
@@ -32,10 +32,8 @@ class Evidence:
     cluster_sse: tuple[Floats, ...]
     total_sse: float
     n_rows: int
-    sample: Floats
-    sample_weights: Floats | None
-    space: Space
-    seed: int
+    probes: Sequence[Floats] | None = None
+    most: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,7 @@ class Verdict:
     candidates: best first, starting with `k`.
     picks: each computed criterion's K, or None where it has no answer.
     scores: each computed criterion's values along `ks`, NaN where undefined; f(K) is under "pham".
+        "stability" is among them, though it picks no K.
     pham_ks: every K with f(K) < 0.85, increasing, else [1].
     sample_size: rows behind the criteria that use the sample.
     """
@@ -61,3 +60,7 @@ class Verdict:
     scores: dict[str, NDArray[Any]]
     pham_ks: tuple[int, ...]
     sample_size: int
+
+    def stability_at(self, ks: NDArray[np.int64], k: int) -> float:
+        known = dict(zip(ks.tolist(), self.scores.get("stability", ()), strict=False))
+        return 1.0 if k == 1 else float(known.get(k, np.nan))

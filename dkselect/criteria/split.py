@@ -1,6 +1,7 @@
 """The sample, made fit for counting: rounding opens no gaps, and copies of a row add no certainty."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkselect.kernels.tiles import padded
 from dkselect.kernels.types import Floats
@@ -10,17 +11,20 @@ from dkselect.kernels.valleys import SplitSample
 _HEAD = 256
 
 
-def prepare(rows: Floats, weights: Floats | None, rng: np.random.Generator) -> tuple[SplitSample, bool]:
+def prepare(
+    rows: Floats, weights: Floats | None, rng: np.random.Generator
+) -> tuple[SplitSample, bool, NDArray[np.intp] | None]:
     """Split (m, n_features) rows in halves, with weights that add up to the number of independent rows.
 
-    Also says whether any value was moved.
+    Also says whether any value was moved; and if some rows are copies, which are the originals.
     """
     fingerprints = np.einsum("ij,j->i", rows - rows[0], rng.standard_normal(rows.shape[1]))
     _, firsts, originals, copies = np.unique_all(fingerprints)
     smooth = padded(rows)
     log_cells = _unround(smooth[:, : rows.shape[1]], rng)
     # On a grid with few cells, rows coincide by chance. Elsewhere they are copies, and share a half.
-    if len(firsts) < len(rows) and log_cells > 1.5 * np.log(len(firsts)):
+    copied = len(firsts) < len(rows) and log_cells > 1.5 * np.log(len(firsts))
+    if copied:
         # The mean is clipped, so that one much-repeated row, such as a background, devalues no others.
         origins, independent = firsts[originals], 1 / np.minimum(copies, np.quantile(copies, 0.9)).mean()
     else:
@@ -30,7 +34,11 @@ def prepare(rows: Floats, weights: Floats | None, rng: np.random.Generator) -> t
     # Unequal weights count for fewer rows (Kish's effective sample size).
     weights = weights * (independent * weights.sum() / (weights @ weights))
     moved = not np.array_equal(smooth[:_HEAD, : rows.shape[1]], rows[:_HEAD])
-    return SplitSample(smooth, weights, (origins % 2).astype(np.int32)), moved
+    return (
+        SplitSample(smooth, weights, (origins % 2).astype(np.int32)),
+        moved,
+        np.sort(firsts) if copied else None,
+    )
 
 
 def _unround(rows: Floats, rng: np.random.Generator) -> float:

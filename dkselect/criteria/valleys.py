@@ -1,11 +1,10 @@
 """The valley test: do the rows thin out between neighbouring clusters?"""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from dkselect.kernels.local import Points, Solution
+from dkselect.kernels.local import Solution
 from dkselect.kernels.types import Floats
 from dkselect.kernels.valleys import MARGIN, STEPS, SplitSample, profiles, spanning_tree
 
@@ -16,8 +15,9 @@ _SHALLOWEST = 0.9
 # At the profile's ends, overlapping Gaussians keep half of their density, and an even spread nearly all.
 _TAPER = 0.7
 # A cluster with fewer rows than this shows no certain valley, however far it lies from the rest.
-_LEAST_ROWS = 10
-_QUICK_TOL, _QUICK_STEPS = 1e-2, 5
+LEAST_ROWS = 10
+# A valley this low, as a share of its peaks, is empty space.
+_EMPTY = 0.1
 # Windows, in bins: a peak may lie anywhere, and a valley anywhere between the two means.
 _PEAK = 3
 _STARTS, _WIDTHS = np.array(
@@ -61,6 +61,11 @@ class ValleyTest:
         folded = pooled + pooled[::-1]
         return bool(folded[:2].sum() < _TAPER * folded[MARGIN - 1 : MARGIN + 1].sum())
 
+    @property
+    def apart(self) -> int:
+        """The groups with empty space between them."""
+        return 1 + int(np.count_nonzero((self.scores >= CERTAIN) & (self.levels < _EMPTY))) + self.islands
+
     def groups(self, score: float) -> int:
         """The pieces that the tree falls into when cut at every valley of at least this score."""
         return 1 + int(np.count_nonzero(self.scores >= score)) + self.islands
@@ -71,7 +76,7 @@ def valley_test(sample: SplitSample, fit: Solution) -> ValleyTest:
     sizes = np.bincount(labels, sample.weights, k)
     # No valley beside fewer than four rows is significant.
     major = sizes >= min(max(sizes.sum() / (10 * k), 4), sizes.max())
-    tiers = np.where(major, 2, sizes >= _LEAST_ROWS).astype(np.int32)
+    tiers = np.where(major, 2, sizes >= LEAST_ROWS).astype(np.int32)
     near_border = fit.distances[1] < 2 * fit.distances[0]
     edges = spanning_tree(fit.centers, tiers, fit.ranks.compress(near_border, axis=1))
     edges = edges[tiers[edges[:, 1]] > 0]
@@ -80,28 +85,6 @@ def valley_test(sample: SplitSample, fit: Solution) -> ValleyTest:
     inner = major[edges[:, 1]]
     islands = int(np.sum(scores[~inner] >= CERTAIN))
     return ValleyTest(k, sizes.sum(), counts[inner], scores[inner], levels[inner], islands)
-
-
-def bisected(points: Points, centers: Floats) -> tuple[Floats, float]:
-    """`centers` with every cluster split in two, and the largest share of the SSE that one split saves."""
-    # Bisection takes each centre for the mean of its rows, so the centres first settle on the sample.
-    fit = points.lloyd(centers, _QUICK_TOL, _QUICK_STEPS)
-    members = np.zeros(len(centers), np.intp)
-    members[fit.labels] = np.arange(len(fit.labels))
-    halves, gains = points.bisect(fit, points.rows[members], reach=0.0, rounds=4)
-    return np.vstack([halves[0], halves[1, gains > 0]]), gains.max() / fit.sse if fit.sse else 0.0
-
-
-def doublings(sample: SplitSample, points: Points, centers: Floats, most: int) -> Iterator[ValleyTest]:
-    """Valley tests of two quick fits to the sample: from `centers`, and from twice as many, up to `most`."""
-    most = min(most, int(sample.weights.sum() / _LEAST_ROWS))
-    if len(centers) <= most:
-        fit = points.lloyd(centers, _QUICK_TOL, _QUICK_STEPS)
-        yield valley_test(sample, fit)
-        if 2 * len(centers) <= most:
-            yield valley_test(
-                sample, points.lloyd(bisected(points, fit.centers)[0], _QUICK_TOL, _QUICK_STEPS)
-            )
 
 
 def valleys(counts: Floats) -> tuple[Floats, Floats]:

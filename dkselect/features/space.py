@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.core.blocks import Block
-from dkselect.core.stats import Moments, freeze, rounded
+from dkselect.core.blocks import Block, Schema
+from dkselect.core.stats import Moments, Sample, freeze, rounded
+from dkselect.features.scaling import spreads
 from dkselect.kernels import scan
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.local import Points
@@ -34,12 +35,14 @@ class Space:
         return cls(np.ones(n_features), metric == "cosine")
 
     @classmethod
-    def fitted(cls, moments: Moments, scale: str, metric: str) -> Self:
-        """For rows with these `moments`. A constant feature is scaled by 1."""
-        if scale == "none":
-            return cls.plain(len(moments.mean), metric)
-        spread = moments.std if scale == "standard" else moments.high - moments.low
-        return cls(rounded(1 / np.where((moments.high > moments.low) & (spread > 0), spread, 1), 36))
+    def fitted(
+        cls, moments: Moments, sample: Sample, scale: str, metric: str, schema: Schema
+    ) -> tuple[Self, list[str]]:
+        """For rows with these `moments`, of which `sample` has some; and notes on what it does to them."""
+        if metric == "cosine":
+            return cls.plain(schema.n_features, metric), []
+        spread, notes = spreads(scale, moments, sample, schema.feature_names)
+        return cls(rounded(1 / spread, 36)), notes
 
     @classmethod
     def load(cls, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:

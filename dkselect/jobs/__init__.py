@@ -5,10 +5,10 @@ result and computes nothing.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
-from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, PredictOptions, StrPath
+from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, Ks, PredictOptions, StrPath
 from dkselect.core.options import Options
 from dkselect.jobs import stages
 from dkselect.jobs.gates import Gates
@@ -16,16 +16,17 @@ from dkselect.jobs.outcome import Outcome, Outputs
 from dkselect.results.loading import load, model_of
 from dkselect.results.model import Model, labelling_options
 from dkselect.results.selection import Selection
-from dkselect.sweep.request import DEFAULT_KS, Request
+from dkselect.sweep.request import Request
 
 
 def select(
     data: Any,
     out: StrPath,
-    k: Iterable[int] = DEFAULT_KS,
+    k: Ks = "auto",
     *,
     criterion: Criterion = "auto",
     require: Literal["clear"] | None = None,
+    min_stability: float | None = None,
     labels: StrPath | None = None,
     keep: Sequence[str] = (),
     distance: bool = False,
@@ -36,11 +37,12 @@ def select(
     """Choose K as `select_k` does, and write the run to `out`.
 
     require: raise a GateError, and write no labels, unless the status is this one.
+    min_stability: fail in the same way if the stability is lower.
     labels: where to write the labels of `data`, with `keep` and `distance` as in `Model.write_labels`.
     overwrite: replace what another job of dkselect's wrote there.
     max_skipped_share: fail in the same way if a larger share of the rows is invalid.
     """
-    gates = Gates(require, max_skipped_share)
+    gates = Gates(require, max_skipped_share, min_stability=min_stability)
     request = Request.for_sweep(k, criterion, gates.relax(options))
     return stages.train(data, request, Outputs(out, labels, keep, distance, overwrite), gates)
 

@@ -20,6 +20,7 @@ class Gates:
     max_skipped_share: float | None = None
     max_share_shift: float | None = None
     max_distance_ratio: float | None = None
+    min_stability: float | None = None
 
     def __post_init__(self) -> None:
         if self.require not in (None, "clear"):
@@ -45,6 +46,8 @@ class Gates:
             return ()
         if self.require and result.status != self.require:
             return (f"The status is {result.status}, not {self.require}",)
+        if self.min_stability is not None and not result.stability >= self.min_stability:
+            return (f"The stability is {result.stability:.2f}, against a limit of {self.min_stability:g}",)
         if labelled and result.status == "range_too_small":
             return ("The range of K is too small. Widen --k, or choose a K with dkselect predict --k",)
         return ()

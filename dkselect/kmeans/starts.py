@@ -27,18 +27,20 @@ _STARTS, _AXES = 3, 4
 def choose_starts(
     summary: Summary,
     moments: Moments,
-    ks: Sequence[int],
     least: int,
     space: Space,
     options: Options,
     runner: Runner,
     warm: Floats | None,
+    ks: Sequence[int],
 ) -> list[Floats]:
     """`n_init` sets of centres for each of `ks`, in the data's own units.
 
     K = 1 needs no search, and nor does a K that reaches the number of distinct rows. Beyond that number,
     only a K up to `least` is kept, with rows repeated. `warm` is one more start, and helps the search.
     """
+    if not ks:
+        return []
     starts = [warm] if warm is not None and len(warm) in ks else []
     distinct = _distinct_rows(summary, space, ks[-1])
     if distinct is not None:

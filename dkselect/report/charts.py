@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dkselect.criteria.curve import PHAM_THRESHOLD
+from dkselect.criteria.curve import PHAM_THRESHOLD, is_soft
 from dkselect.kernels.types import Floats
 from dkselect.report import words
 from dkselect.report.view import Sweep
@@ -52,7 +52,8 @@ def curves(sweep: Sweep) -> tuple[Curve, Curve]:
     steep = sse.min() > 0 and sse.max() > 100 * sse.min()
     y = _log_axis(sse.min(), sse.max()) if steep else linear_axis(0, 1.06 * sse.max() or 1)
     title = "Sum of squared errors" + (", log scale" if steep else "")
-    left = Curve(title, f"elbow at K = {elbow}" if elbow else "no elbow", ks, sse, x, y, ks == elbow)
+    soft = "soft " * is_soft(ks, verdict.scores["elbow"], elbow)
+    left = Curve(title, f"{soft}elbow at K = {elbow}" if elbow else "no elbow", ks, sse, x, y, ks == elbow)
 
     f = verdict.scores["pham"]
     below = f < PHAM_THRESHOLD

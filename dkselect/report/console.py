@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dkselect.core.text import printable
-from dkselect.criteria.curve import PHAM_THRESHOLD
+from dkselect.criteria.curve import PHAM_THRESHOLD, is_soft
 from dkselect.report import words
 from dkselect.report.profiles import profiles, remainder
 from dkselect.report.view import Sweep, View
@@ -36,6 +36,8 @@ def _verdict(view: View) -> Text:
         verdict = view.sweep.verdict
         text.append(f" ({words.status(view)})", _STATUS_STYLES.get(verdict.status))
         text.append(f". {printable(verdict.reason)}")
+        if view.k > 1 and (stability := verdict.stability_at(view.sweep.ks, view.k)) >= 0:
+            text.append(f"\nStability: {stability:.2f}.")
         if len(verdict.candidates) > 1:
             text.append(f"\nCandidates, best first: {', '.join(map(str, verdict.candidates))}.")
     return text
@@ -65,6 +67,7 @@ def _curve(view: View, sweep: Sweep) -> RenderableType:
             style="bold" if k == view.k else None,
         )
     remarks = [f"* f(K) < {PHAM_THRESHOLD}."] if (f < PHAM_THRESHOLD).any() else []
+    remarks += ["The elbow is soft."] * is_soft(sweep.ks, sweep.verdict.scores["elbow"], picks.get("elbow"))
     unlisted = {name: pick for name, pick in picks.items() if pick not in sweep.ks.tolist()}
     remarks += [f"{words.CRITERIA[name]}: {pick or 'no answer'}." for name, pick in unlisted.items()]
     if not shown.all():

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dkselect import report
 from dkselect.core.stats import freeze
 from dkselect.core.training import Training
+from dkselect.criteria.curve import is_soft
 from dkselect.criteria.evidence import Verdict
 from dkselect.report.view import Projection, Sweep, View
 from dkselect.results.model import Model, store_models
@@ -29,7 +30,7 @@ class Selection(Result):
     """Every K's model, the curves, and the K chosen."""
 
     ks: NDArray[np.int64]
-    """The K asked for, less any beyond the number of distinct rows."""
+    """The K fitted on all rows: those asked for, less any beyond the number of distinct rows."""
     models: dict[int, Model]
     """One for each of `ks`, and for K = 1 if that is the answer."""
     verdict: Verdict
@@ -81,6 +82,19 @@ class Selection(Result):
         return dict(self.verdict.picks)
 
     @property
+    def stability(self) -> float:
+        """From 0 to 1, how well the chosen labels agree with those of refits to resampled rows.
+
+        It is their adjusted Rand index: 1 at K = 1, and NaN for a run that was saved without it.
+        """
+        return self.verdict.stability_at(self.ks, self.k)
+
+    @property
+    def soft_elbow(self) -> bool:
+        """Whether `picks["elbow"]` is a gentle knee, and not a sharp bend."""
+        return is_soft(self.ks, self.verdict.scores["elbow"], self.picks["elbow"])
+
+    @property
     def sse(self) -> NDArray[np.float64]:
         """The sum of squared errors on all rows, along `ks`."""
         freeze(sse := np.array([self.models[k].sse for k in self.ks]))
@@ -128,7 +142,19 @@ class Selection(Result):
         return self.model._view(Sweep(self.ks, self.sse, self.verdict, self.projection))
 
     def _summary(self) -> dict[str, Any]:
-        names = ("k", "status", "reason", "criterion", "candidates", "picks", "ks", "sse", "f", "pham_ks")
+        names: tuple[str, ...] = (
+            "k",
+            "status",
+            "reason",
+            "criterion",
+            "candidates",
+            "picks",
+            "ks",
+            "sse",
+            "f",
+            "pham_ks",
+        )
+        names += ("stability", "soft_elbow")
         own = {name: getattr(self, name) for name in names}
         return own | {name: value for name, value in self.model._summary().items() if name not in own}
 

@@ -1,5 +1,6 @@
 """The whole method. A single fit is a sweep over one K."""
 
+from functools import cache, partial
 from typing import Any
 
 from dkselect.features.space import Space
@@ -12,35 +13,43 @@ from dkselect.sweep import checks
 from dkselect.sweep.fitted import Fitted
 from dkselect.sweep.journal import Journal
 from dkselect.sweep.request import Request
+from dkselect.sweep.starts import Starts, study_of, widened
 
 
 def solve(request: Request, found: Input, checkpoint: Checkpoint | None) -> Any:
     """The Model of a fit, or the Selection of a sweep. The caller clears the checkpoint."""
     source, options, start = found.source, request.options, request.only_start
     ks = checks.within_limits(request, source, found.runner)
+    most = checks.most_open(source)
     data = Dataset(source, found.runner, checked=checkpoint is not None)
+    scale = "none" if (options.scale, source.default_scale) == ("auto", "none") else options.scale
     with Journal(checkpoint, data, options) as journal:
         # 1. Scan: counts, moments and a uniform sample.
-        size = summary.sample_size(ks[-1], source.schema.n_features) if start is None else 0
+        size = (
+            summary.sample_size(ks[-1], source.schema.n_features) if start is None or scale == "auto" else 0
+        )
         unscaled = Space.plain(source.schema.n_features, options.metric)
         scan = journal.once("scan", lambda: summary.scan(data, size, unscaled, options.seed))
         checks.usable(source, scan.moments, request.ks[0], options)
-        scale = source.default_scale if options.scale == "auto" else options.scale
-        space = Space.fitted(scan.moments, scale, options.metric)
+        space, notes = Space.fitted(scan.moments, scan.sample, scale, options.metric, source.schema)
 
-        def first_fits() -> list[lloyd.Fit]:
+        study = cache(partial(study_of, scan, space, options))
+
+        def first_fits() -> Starts:
             if start is not None:
-                return [lloyd.Fit.start(start)]
+                return Starts([lloyd.Fit.start(start)])
             # 2 and 3. Seed with k-means||, once for all K, and draw the weighted summary.
             rows = journal.once("summary", lambda: summary.summarise(data, scan, space, ks[-1], options.seed))
-            # 4. Search on the summary.
-            starts = choose_starts(
-                rows, scan.moments, ks, request.ks[0], space, options, data.runner, request.start
+            # 4. Search on the summary, past the first K too if the range is open and the sample calls for it.
+            search = partial(
+                choose_starts, rows, scan.moments, request.ks[0], space, options, data.runner, request.start
             )
-            return [lloyd.Fit.start(centers) for centers in starts]
+            return widened(search(ks), search, study(), most) if request.open else Starts.of(search(ks))
+
+        starts = journal.once("starts", first_fits, drop="summary")
 
         # 5. Lloyd on all the rows, every K and restart in the same passes.
-        fits = journal.once("fits", first_fits, drop="summary")
+        fits = journal.get("fits", starts.fits)
         while not all(fit.done for fit in fits):
             fits = lloyd.advance(fits, data, space, options)
             if all(fit.done for fit in fits):
@@ -49,5 +58,9 @@ def solve(request: Request, found: Input, checkpoint: Checkpoint | None) -> Any:
     found.check_unchanged()
 
     # 6. Choose K.
-    fitted = Fitted(request, found, scan, space, fits, data.passes, journal.resumed)
-    return fitted.model(request.k) if isinstance(request.k, int) else fitted.selection()
+    fitted = Fitted(request, found, scan, space, notes, fits, data.passes, journal.resumed)
+    return (
+        fitted.model(request.k)
+        if isinstance(request.k, int)
+        else fitted.selection(study(), starts.probes, most)
+    )

@@ -7,12 +7,13 @@ from dask.utils import format_bytes
 
 from dkselect.core.options import Options
 from dkselect.core.stats import Moments
+from dkselect.criteria.valleys import LEAST_ROWS
 from dkselect.errors import DataError, InvalidRowsError, OptionError
 from dkselect.kmeans.summary import sample_size
 from dkselect.passes.memory import BASELINE
 from dkselect.passes.runner import Runner
 from dkselect.sources.base import Source
-from dkselect.sweep.request import Request
+from dkselect.sweep.request import FIRST_KS, MOST_OPEN, Request
 
 MOST_CLUSTERS = 65_536
 # Summed squares of anything larger could overflow float64; of anything smaller, vanish.
@@ -49,6 +50,11 @@ def within_limits(request: Request, source: Source, runner: Runner) -> Sequence[
         raise DataError(f"{cost}, but {allowed}, or ask for fewer clusters.")
     runner.check_fits(source)
     return ks
+
+
+def most_open(source: Source) -> int:
+    """The largest K that an open range may reach. Long rows have a smaller sample, which bounds it too."""
+    return min(MOST_OPEN, sample_size(FIRST_KS[-1], source.schema.n_features) // LEAST_ROWS)
 
 
 def usable(source: Source, moments: Moments, least: int, options: Options) -> None:

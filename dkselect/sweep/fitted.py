@@ -10,8 +10,10 @@ import numpy as np
 from dkselect.core.stats import rounded
 from dkselect.core.training import Training
 from dkselect.criteria.evidence import Evidence
+from dkselect.criteria.study import Study
 from dkselect.criteria.verdict import judge
 from dkselect.features.space import Space
+from dkselect.kernels.types import Floats
 from dkselect.kmeans.lloyd import Fit
 from dkselect.kmeans.summary import Scan
 from dkselect.passes.inputs import Input
@@ -21,6 +23,7 @@ from dkselect.results.projection import project
 from dkselect.results.selection import Selection
 from dkselect.sweep.checks import causes
 from dkselect.sweep.request import Request
+from dkselect.sweep.starts import is_weighted
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Fitted:
     found: Input
     scan: Scan
     space: Space
+    notes: Sequence[str]
     fits: Sequence[Fit]
     passes: int
     resumed: bool
@@ -43,9 +47,10 @@ class Fitted:
         facts = fit.n_iter, fit.converged, self.space, self.found.source.schema, self._training
         return Model(fit.centers, sizes, fit.cluster_sse, ids, *facts, mapping)
 
-    def selection(self) -> Selection:
-        fits, space, sample = self._ordered, self.space, self.scan.sample
-        ks = [k for k in self.request.ks if k in fits]
+    def selection(self, study: Study, probes: list[Floats] | None, most: int) -> Selection:
+        # In the search's own order, so that the study knows the centres that it has seen already.
+        fits, space, sample = {fit.k: fit for fit in self.fits}, self.space, self.scan.sample
+        ks = list(fits) if self.request.open else [k for k in self.request.ks if k in fits]
         weights = sample.weights if self._weighted else None
         evidence = Evidence(
             ks=np.array(ks),
@@ -56,20 +61,17 @@ class Fitted:
             cluster_sse=tuple(fits[k].cluster_sse for k in ks),
             total_sse=fits[1].sse,
             n_rows=self.scan.moments.n_weighted,
-            sample=space.project(sample.rows),
-            sample_weights=weights,
-            space=space,
-            seed=self.request.options.seed,
+            probes=probes,
+            most=most,
         )
-        verdict = judge(evidence, self.request.options.criterion)
+        verdict = judge(study, evidence, self.request.options.criterion)
         models = {k: self.model(k) for k in sorted({*ks, verdict.k})}
         projection = project(space.as_centers(sample.rows), weights, models[verdict.k].centers, space)
         return Selection(evidence.ks, models, verdict, projection)
 
     @property
     def _weighted(self) -> bool:
-        moments = self.scan.moments
-        return self.request.options.weights is not None or moments.weight != moments.n_valid
+        return is_weighted(self.scan.moments, self.request.options)
 
     @cached_property
     def _ordered(self) -> dict[int, Fit]:
@@ -80,11 +82,13 @@ class Fitted:
     @cached_property
     def _training(self) -> Training:
         source, moments, most = self.found.source, self.scan.moments, self.request.ks[-1]
-        n_skipped, notes = source.n_rows - moments.n_valid, list(source.notes)
+        n_skipped, notes = source.n_rows - moments.n_valid, [*source.notes, *self.notes]
         if n_skipped:
             notes.append(f"Skipped {n_skipped:,} of {source.n_rows:,} rows ({causes(source, moments)}).")
         last = self.fits[-1]
         n_filled = np.count_nonzero(last.sizes)
+        # An open range owes no K.
+        most = 0 if self.request.open else most
         if last.k < most:
             notes.append(
                 f"The sweep stops at K = {last.k:,}, not {most:,}: there are too few distinct rows for more."

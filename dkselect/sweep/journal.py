@@ -13,10 +13,11 @@ from dkselect.kmeans.summary import Scan, Summary
 from dkselect.passes.dataset import Dataset
 from dkselect.storage.checkpoint import Checkpoint
 from dkselect.storage.records import Record
+from dkselect.sweep.starts import Starts
 
 T = TypeVar("T")
 
-_KINDS = {kind.__name__: kind for kind in (Fit, Moments, Sample, Scan, Summary)}
+_KINDS = {kind.__name__: kind for kind in (Fit, Moments, Sample, Scan, Starts, Summary)}
 
 
 class Journal:
@@ -53,6 +54,9 @@ class Journal:
             self._entries.pop(drop, None)
             self.put(name, result)
         return self._entries[name]
+
+    def get(self, name: str, default: T) -> T:
+        return self._entries.get(name, default)
 
     def put(self, name: str, result: Any) -> None:
         self._entries[name] = result

@@ -12,7 +12,7 @@ import numpy as np
 
 from dkselect import __version__
 from dkselect.core.blocks import Schema
-from dkselect.core.keywords import FitOptions
+from dkselect.core.keywords import FitOptions, Ks
 from dkselect.core.options import INITS, RUNNING, Options, check_integer
 from dkselect.errors import DataError, OptionError
 from dkselect.kernels.types import Floats
@@ -26,7 +26,8 @@ from dkselect.storage.identity import digest
 from dkselect.storage.location import Location, redact
 from dkselect.storage.records import plain
 
-DEFAULT_KS = range(1, 21)
+# An open range starts with these, and may go up to the most: a dozen sampled rows for each cluster.
+FIRST_KS, MOST_OPEN = range(1, 21), 1280
 _DECIDING = tuple(field.name for field in fields(Options) if field.name not in (*RUNNING, "checkpoint"))
 _MOST_KS = 2**20
 
@@ -36,12 +37,14 @@ class Request:
     """k: one K for a fit, several for a sweep.
 
     start: (k0, n_features) the centres that `init` gave, those of `earlier` if it was a model.
+    open: `k` is only where the sweep starts.
     """
 
     k: int | tuple[int, ...]
     options: Options
     start: Floats | None = None
     earlier: Model | None = None
+    open: bool = False
 
     @classmethod
     def for_fit(cls, k: int, given: Mapping[str, Any]) -> Self:
@@ -52,8 +55,11 @@ class Request:
         return request
 
     @classmethod
-    def for_sweep(cls, k: Iterable[int], criterion: str, given: Mapping[str, Any]) -> Self:
-        request = cls._of("select_k", _checked_ks(k), criterion, given)
+    def for_sweep(cls, k: Ks, criterion: str, given: Mapping[str, Any]) -> Self:
+        is_open = isinstance(k, str) and k == "auto"
+        request = replace(
+            cls._of("select_k", _checked_ks(FIRST_KS if is_open else k), criterion, given), open=is_open
+        )
         if request.earlier is None and request.start is not None:
             raise OptionError(
                 "A sweep can't start from one array of centres. Pass a Model as init, or use fit."
@@ -92,7 +98,7 @@ class Request:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the result but the data, as JSON values."""
-        settings = {"k": plain(self.k), **settings_of(self.options)}
+        settings = {"k": "auto" if self.open else plain(self.k), **settings_of(self.options)}
         if isinstance(self.k, int):
             del settings["criterion"]
         if self.start is not None:
@@ -144,9 +150,11 @@ def _read_init(init: Any, storage_options: Mapping[str, Any] | None) -> Any:
     raise OptionError(f"init must be one of {', '.join(INITS)}, a run folder or a .npy file, not {path!r}.")
 
 
-def _checked_ks(k: Iterable[int]) -> tuple[int, ...]:
+def _checked_ks(k: Any) -> tuple[int, ...]:
     if isinstance(k, str) or not isinstance(k, Iterable):
-        raise OptionError(f"k must be a range or an increasing list, such as range(1, 21), not {k!r}.")
+        raise OptionError(
+            f'k must be "auto", a range or an increasing list, such as range(1, 21), not {k!r}.'
+        )
     ks = list(islice(k, _MOST_KS + 1))
     if not 0 < len(ks) <= _MOST_KS:
         raise OptionError(f"k must hold between 1 and {_MOST_KS:,} values.")

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 
 import dkselect
 from dkselect.criteria.valleys import SIGNIFICANT, valleys
@@ -57,7 +57,8 @@ def test_one_group_gives_one(rng, shape):
 def test_no_structure_keeps_the_curve_and_says_what_else_to_do(rng):
     result = dkselect.select_k(rng.normal(size=(500, 2)), range(3, 7))
     assert (result.k, result.model.k, len(result.sse)) == (1, 1, 4)
-    assert "`fit` or another criterion" in result.verdict.reason
+    assert result.candidates[0] == 1
+    assert f"take K = {result.candidates[1]}" in result.verdict.reason
 
 
 def test_two_distant_triples_list_both_levels(rng):
@@ -144,7 +145,9 @@ def test_strays_that_use_up_the_range_are_named(blobs, rng):
 
 def test_groups_that_k_means_cannot_follow_are_counted(rng):
     rows = rng.normal(size=(4000, 2)) * [4, 0.3] + np.outer(np.arange(4000) % 2, [0, 3])
-    assert answer(rows, range(1, 21)) == (2, "ambiguous")
+    result = dkselect.select_k(rows, range(1, 21))
+    assert "2 separate groups" in result.verdict.reason
+    assert homogeneity_score(np.arange(4000) % 2, result.model.predict(rows)) > 0.95
 
 
 def test_a_close_call_is_marked_under_every_seed_and_repeats_under_one(rng):

@@ -155,13 +155,22 @@ BEND = [100, 80, 60, 40, 20, 19, 18, 17]
     ],
 )
 @pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
-def test_elbow(sse, expected, unit):
-    assert curve.elbow(np.arange(1, len(sse) + 1), np.array(sse) * unit) == expected
+def test_sharp_bends(sse, expected, unit):
+    bends = np.nan_to_num(curve.bends(np.arange(1, len(sse) + 1), np.array(sse) * unit))
+    assert (bends.argmax() + 1 if bends.max() > curve.ELBOW_MARGIN else None) == expected
 
 
-def test_gaps_in_k_make_no_elbow():
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_only_a_straight_curve_has_no_knee(unit):
+    ks = np.arange(1, 21)
+    assert curve.knee(ks, (21 - ks) * unit) is curve.knee(ks, np.full(20, unit)) is None
+    assert 3 <= curve.knee(ks, unit / ks) <= 7
+    assert curve.knee(ks, np.maximum(13 - 2 * ks, 1.1 - ks / 100) * unit) == 6
+
+
+def test_gaps_in_k_make_no_sharp_bend():
     ks = np.array([1, 2, 3, 50, 51, 400])
-    assert curve.elbow(ks, 1 / ks) is None
+    assert np.nanmax(curve.bends(ks, 1 / ks)) < 0
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)

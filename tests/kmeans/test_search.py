@@ -68,7 +68,7 @@ def test_mostly_invalid_rows_still_give_a_full_sample(blobs):
 def test_a_sweep_stops_at_the_number_of_distinct_rows(init):
     rows = np.repeat([[0.1, 0.7], [0.3, 0.2], [0.9, 0.9], [0.31, 0.2]], [40_000, 30_000, 20_000, 1], axis=0)
     with pytest.warns(UserWarning, match="stops at K = 4"):
-        result = dkselect.select_k(rows, init=init, scale="standard")
+        result = dkselect.select_k(rows, range(1, 21), init=init, scale="standard")
     assert (result.ks.tolist(), result.k, result.sse[-1]) == ([1, 2, 3, 4], 4, 0)
     assert np.isfinite(result.f).all()
 
