@@ -16,7 +16,7 @@ from pathlib import Path
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
-from matrix import footprint, interfaces, quality, scaling, single, sweeps  # noqa: E402
+from matrix import describing, footprint, interfaces, quality, scaling, single, sweeps  # noqa: E402
 from matrix.common import DOCS, Bench, machine  # noqa: E402
 
 SECTIONS = {
@@ -35,6 +35,8 @@ SECTIONS = {
     "labels": footprint.labels,
     "out-of-core": footprint.out_of_core,
     "formats": footprint.formats,
+    "describe": describing.describe,
+    "transform": describing.transform,
     "scaling": scaling.many_blocks,
 }
 

@@ -8,6 +8,7 @@ from dkselect.errors import ClusterError, DataError, DkselectError, GateError, O
 if TYPE_CHECKING:
     from dkselect import jobs
     from dkselect.api import convert, fit, select_k
+    from dkselect.describing.description import Description
     from dkselect.estimator import KMeans as KMeans
     from dkselect.results.loading import load
     from dkselect.results.model import Model
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ClusterError",
     "DataError",
+    "Description",
     "DkselectError",
     "GateError",
     "Model",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Imported on first use, which keeps `dkselect --help` clear of NumPy, numba and Dask.
 _HOMES = {
+    "Description": "describing.description",
     "KMeans": "estimator",
     "Model": "results.model",
     "Selection": "results.selection",

@@ -29,7 +29,7 @@ def select_k(
     return _solve(data, Request.for_sweep(k, criterion, options))
 
 
-def fit(data: Any, k: int, **options: Unpack[FitOptions]) -> Model:
+def fit(data: Any, k: int | None = None, **options: Unpack[FitOptions]) -> Model:
     """Fit k-means with `k` centres. Takes the options of `select_k`; `init` may also be (k, d) centres."""
     return _solve(data, Request.for_fit(k, options))
 

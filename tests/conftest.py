@@ -77,3 +77,27 @@ def three(blobs):
     import pandas as pd
 
     return pd.DataFrame(blobs(1200, 3, 3)[0] * 20 + 50, columns=list("abc"))
+
+
+@pytest.fixture
+def customers():
+    """A table with a long tail, wild cells, gaps, categories and text."""
+    import pandas as pd
+
+    rng, n = np.random.default_rng(0), 3000
+    group = rng.integers(3, size=n)
+    table = pd.DataFrame(
+        {
+            "customer_id": np.arange(n) + 100,
+            "spend": rng.lognormal(2 + 2 * group, 0.5),
+            "age": rng.normal(30 + 15 * group, 3),
+            "plan": np.array(["free", "pro", "team"])[(group + (rng.random(n) < 0.1)) % 3],
+            "zone": rng.integers(1, 4, n),
+            "churn": np.where(rng.random(n) < 0.6 - group / 4, "yes", "no"),
+            "remark": [
+                f"The {('card', 'loan', 'refund')[g]} was late on day {i}" for i, g in enumerate(group)
+            ],
+        }
+    )
+    table.loc[:2, "age"], table.loc[3:40, "age"], table.loc[30:60, "plan"] = 900, np.nan, None
+    return table

@@ -35,6 +35,17 @@ print(json.dumps(dkselect.jobs.select(data, sys.argv[2], labels=sys.argv[3], **o
 """
 
 
+def measured(*words):
+    """Seconds, peak resident size and JSON output of a Python process."""
+    os.sync()
+    start = time.perf_counter()
+    output = subprocess.check_output(
+        [sys.executable, "-c", _MEASURED, sys.executable, *words], text=True, timeout=3600
+    )
+    result, peak = output.strip().rsplit("\n", 1)
+    return time.perf_counter() - start, f"{int(peak) * 1024 / 1e6:.0f} MB", json.loads(result)
+
+
 def select(bench, path, *flags, script=None):
     """Seconds, peak resident size and the JSON of `dkselect select` under a limit of 1 GB. Deletes `path`."""
     out = bench.scratch / f"{path.name}.run"
@@ -50,16 +61,9 @@ def select(bench, path, *flags, script=None):
         "--quiet",
         *flags,
     ]
-    words = ["-c", script, path, out, flags[1]] if script else words
-    os.sync()
-    start = time.perf_counter()
-    output = subprocess.check_output(
-        [sys.executable, "-c", _MEASURED, sys.executable, *words], text=True, timeout=3600
-    )
-    seconds = time.perf_counter() - start
+    found = measured(*(["-c", script, path, out, flags[1]] if script else words))
     shutil.rmtree(path) if path.is_dir() else path.unlink()
-    result, peak = output.strip().rsplit("\n", 1)
-    return seconds, f"{int(peak) * 1024 / 1e6:.0f} MB", json.loads(result)
+    return found
 
 
 def out_of_core(bench):

@@ -46,8 +46,8 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     )
     _training(select)
 
-    fit = command("fit", "fit one number of clusters", "DATA --k K --out RUN")
-    fit.add_argument("--k", type=int, required=True, help="the number of clusters")
+    fit = command("fit", "fit one number of clusters", "DATA [--k K] --out RUN")
+    fit.add_argument("--k", type=int, help="the number of clusters (default: as many as --init has)")
     _training(fit)
 
     predict = command(
@@ -57,13 +57,29 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     predict.add_argument("data", metavar="DATA", nargs="+", help=_DATA)
     _out(predict, "PATH", "the labels: .csv, .tif or .nc; else zarr, or Parquet for a table")
     _labels(predict)
-    _choice(predict, "missing", "rows with NaN, infinity or nodata are labelled -1, or stop the run")
-    gate = predict.add_argument_group("gates (exit 5, and publish no labels, above the limit)").add_argument
+    _choice(
+        predict, "missing", "rows with NaN, infinity or nodata are labelled -1, stop the run or are filled"
+    )
+    gate = predict.add_argument_group("gates (exit 5, and publish no labels, past the limit)").add_argument
     gate("--max-skipped-share", type=float, metavar="X", help="of rows that are invalid, 0 to 1")
     gate("--max-share-shift", type=float, metavar="X", help="of rows, from the training's cluster shares")
     gate("--max-distance-ratio", type=float, metavar="X", help="mean squared distance over the training's")
+    gate("--max-feature-shift", type=float, metavar="X", help="of any mean, in the training's deviations")
+    gate("--min-rows", type=int, metavar="N", help="the fewest rows that must get a label")
     _reading(predict, weights=False)
     _running(predict)
+
+    describe = command("describe", "say what each cluster's rows are like", "RUN DATA")
+    _stored(describe)
+    add = describe.add_argument
+    add("data", metavar="DATA", nargs="+", help=_DATA)
+    add("--columns", type=_names, action="extend", metavar="A,B", help="to describe besides the features")
+    _examples(add)
+    add("--out", metavar="PAGE", help="also write a report with the description to this .html file")
+    _overwrite(describe)
+    _choice(describe, "missing", "rows with NaN, infinity or nodata are left out, stop the run or are filled")
+    _reading(describe, weights=False)
+    _running(describe)
 
     show = command("show", "print a finished run", "RUN")
     _stored(show)
@@ -97,13 +113,25 @@ def _training(parser: _Parser) -> None:
     add("--tol", type=float, help="the relative gain in SSE below which a model stops (default: 1e-4)")
     add("--seed", type=int, help="(default: 0)")
     _choice(group, "scale", "auto is standard for named columns or variables, else none")
+    add(
+        "--transform",
+        type=_steps,
+        help="none (the default), auto, or such as spend=log,age=clip,plan=category",
+    )
     _choice(group, "metric", "cosine compares directions only")
-    _choice(group, "missing", "rows with NaN, infinity or nodata are left out, or stop the run")
+    _choice(group, "missing", "rows with NaN, infinity or nodata are left out, stop the run or are filled")
+    add = parser.add_argument_group("describing the clusters in the report").add_argument
+    add("--describe", type=_names, action="extend", metavar="A,B", help='by these columns too; "" for none')
+    _examples(add)
     _reading(parser, weights=True)
 
     add = _running(parser).add_mutually_exclusive_group().add_argument
     add("--checkpoint", metavar="FOLDER", help="where to keep the state to resume from (default: beside RUN)")
     add("--no-checkpoint", dest="checkpoint", action="store_false", help="neither resume nor keep state")
+
+
+def _examples(add: Any) -> None:
+    add("--examples", type=int, metavar="N", help="show this many of the rows nearest each centre")
 
 
 def _stored(parser: _Parser) -> None:
@@ -181,6 +209,11 @@ def _ks(text: str) -> Iterator[int] | str:
 def _names(text: str) -> list[str]:
     """Names between commas; one that holds a comma goes in double quotes."""
     return next(csv.reader([text], skipinitialspace=True))
+
+
+def _steps(text: str) -> str | dict[str, str]:
+    pairs = [name.rpartition("=") for name in _names(text)]
+    return {name: step for name, _, step in pairs} if pairs and all(pair[0] for pair in pairs) else text
 
 
 def _dimensions(text: str) -> list[str | int]:

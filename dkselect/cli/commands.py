@@ -18,6 +18,7 @@ _JOBS: dict[str, Callable[..., Outcome]] = {
     "select": jobs.select,
     "fit": jobs.fit,
     "predict": jobs.predict,
+    "describe": jobs.describe,
     "convert": jobs.convert,
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dkselect import report
 from dkselect.cli.messages import Messages
-from dkselect.core.text import listed
+from dkselect.core.text import listed, quoted
 from dkselect.jobs.outcome import Outcome
 from dkselect.results.loading import model_of
 from dkselect.results.model import Model
@@ -21,6 +21,10 @@ def outcome(done: Outcome, messages: Messages, as_json: bool) -> None:
         _print_json(done.to_dict(), messages)
     elif done.result is None:
         messages.notes(done.notes)
+    elif done.kind == "describe":
+        messages.notes(done.notes)
+        if not messages.quiet:
+            _show(report.description(done.result._view()))
     elif done.kind == "predict":
         messages.notes(done.notes)
         _drift(done.figures, messages)
@@ -40,13 +44,17 @@ def result(result: Selection | Model, messages: Messages, as_json: bool) -> None
     if as_json:
         _print_json(result.to_dict(), messages)
     elif not messages.quiet:
-        from rich.console import Console
-
-        Console().print(report.terminal(result._view(), said=messages.shown))
+        _show(report.terminal(result._view(), said=messages.shown))
         if mapping := model_of(result).mapping:
             kinds = {"kept": mapping.kept, "new": mapping.new, "retired": mapping.retired}
             ids = (f"{kind} {', '.join(map(str, ids)) or 'none'}" for kind, ids in kinds.items())
             print(f"Cluster ids: {'; '.join(ids)}.")
+
+
+def _show(renderable: Any) -> None:
+    from rich.console import Console
+
+    Console().print(renderable)
 
 
 def _drift(figures: Mapping[str, Any], messages: Messages) -> None:
@@ -59,6 +67,10 @@ def _drift(figures: Mapping[str, Any], messages: Messages) -> None:
         print(f"{label:>7} {size:>14,} {_number(share, '.1%'):>7} {_number(before, '.1%'):>12}")
     now, before = figures["mean_squared_distance"], figures["training_mean_squared_distance"]
     print(f"Mean squared distance: {_number(now, '.4g')}; in training: {_number(before, '.4g')}.")
+    if (feature := figures.get("shifted_feature")) is not None:
+        shift = figures["feature_shifts"][feature]
+        moved = "from a constant" if shift is None else f"by {shift:+.2f} standard deviations"
+        print(f"The mean of {quoted(feature)} moved most: {moved}.")
 
 
 def _print_json(values: Mapping[str, Any], messages: Messages) -> None:

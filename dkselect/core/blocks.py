@@ -72,6 +72,7 @@ class Schema:
     features: the columns or variables they came from (a vector column holds many features).
     feature_dim: the dimension of a cube that held them, or several.
     units: what each of those variables declared, "" if nothing; None if none did.
+    levels: for each of `features` that is a category, its name and then its levels, each a feature.
     """
 
     n_features: int
@@ -79,3 +80,25 @@ class Schema:
     features: tuple[str, ...] | None = None
     feature_dim: str | int | tuple[str | int, ...] | None = None
     units: tuple[str, ...] | None = None
+    levels: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def categories(self) -> dict[str, slice]:
+        """The features that each category takes up."""
+        names = self.feature_names or ()
+        starts = (names.index(f"{name}={first}") for name, first, *_ in self.levels)
+        return {
+            name: slice(start, start + len(levels))
+            for (name, *levels), start in zip(self.levels, starts, strict=True)
+        }
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """`feature_names`, or numbers in their place."""
+        return self.feature_names or tuple(f"feature {j}" for j in range(self.n_features))
+
+    @property
+    def is_embedding(self) -> bool:
+        """Whether the features are many and have no names of their own, so that none means anything alone."""
+        names = self.feature_names
+        return self.n_features >= 64 and (not names or all(name.endswith("]") for name in names))

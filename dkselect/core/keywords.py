@@ -13,7 +13,8 @@ Criterion = Literal[
 ]
 Scale = Literal["auto", "none", "standard", "minmax"]
 Metric = Literal["euclidean", "cosine"]
-Missing = Literal["auto", "skip", "error"]
+Missing = Literal["auto", "skip", "error", "impute"]
+Step = Literal["log", "clip", "category"]
 AbsentChunks = Literal["error", "fill", "skip"]
 
 
@@ -61,7 +62,7 @@ class PredictOptions(ReadOptions, total=False):
 
     missing: Missing
     """Rows with NaN, infinity or nodata are left out and labelled -1, or stop the run. "auto" leaves them
-    out unless they are most of a table or matrix."""
+    out unless they are most of a table or matrix. "impute" fills their gaps."""
 
 
 class ConvertOptions(ReadOptions, total=False):
@@ -87,6 +88,12 @@ class FitOptions(PredictOptions, ConvertOptions, total=False):
     """One seed gives one result."""
     scale: Scale
     """How features are scaled. "auto" scales named columns and variables, and nothing else."""
+    transform: Literal["none", "auto"] | Mapping[str, Step]
+    """A step for each column; or "auto", to log long tails, clip far values and take in categories."""
+    describe: Sequence[str] | None
+    """Also describe the clusters, by their features and by these columns, which are no default features."""
+    examples: int
+    """Also describe the clusters, with this many of the rows nearest each centre."""
     metric: Metric
     """Under "cosine", rows and centres have length 1."""
     checkpoint: StrPath | Literal[False] | None

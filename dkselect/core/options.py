@@ -23,6 +23,7 @@ CSV = tuple(keywords.CsvOptions.__annotations__)
 RUNNING = tuple(keywords.RunOptions.__annotations__)
 # One plain seeding often misses a group; the search mends that itself.
 _PLAIN_STARTS = 3
+_MOST_EXAMPLES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,9 @@ class Options:
     scale: str = "auto"
     metric: str = "euclidean"
     missing: str = "auto"
+    transform: str | Mapping[str, str] = "none"
+    describe: Sequence[str] | None = None
+    examples: int = 0
 
     # How the input is read.
     features: Sequence[str] | None = None
@@ -72,6 +76,16 @@ class Options:
         """`n_init`, or its default."""
         return self.n_init or (1 if self.init == "search" else _PLAIN_STARTS)
 
+    @property
+    def describes(self) -> bool:
+        return self.describe is not None or self.examples > 0
+
+    @property
+    def categories(self) -> list[str]:
+        """The columns that `transform` calls so."""
+        steps = {} if isinstance(self.transform, str) else self.transform
+        return [name for name, step in steps.items() if step == "category"]
+
     def refuse(self, names: Iterable[str], inputs: str, this: str) -> None:
         """Raise if any of `names` was given. They apply to other `inputs`, but not to `this` one."""
         for name in names:
@@ -94,6 +108,13 @@ class Options:
             raise OptionError(
                 f'scale="{self.scale}" would change the directions that metric="cosine" compares.'
             )
+        check_integer("examples", self.examples, least=0)
+        if self.examples > _MOST_EXAMPLES:
+            raise OptionError(f"examples is limited to {_MOST_EXAMPLES:,} for each cluster.")
+        self._check_transform()
+        if self.describe is not None:
+            described = [self.describe] if isinstance(self.describe, str) else self.describe
+            object.__setattr__(self, "describe", tuple(dict.fromkeys(map(str, described))))
         if self.ids is not None:
             object.__setattr__(
                 self, "ids", (self.ids,) if isinstance(self.ids, str) else tuple(map(str, self.ids))
@@ -109,6 +130,21 @@ class Options:
             if not names or len(set(names)) < len(names):
                 raise OptionError(f"features must name at least one column, each once, not {list(names)}.")
             object.__setattr__(self, "features", names)
+
+    def _check_transform(self) -> None:
+        if isinstance(self.transform, Mapping):
+            object.__setattr__(self, "transform", {str(name): step for name, step in self.transform.items()})
+            for name, step in self.transform.items():
+                _check_choice(f'The transform of "{name}"', step, get_args(keywords.Step))
+        elif self.transform not in ("none", "auto"):
+            raise OptionError(
+                'transform must be "none", "auto" or a step for each column, such as '
+                f"spend=log,plan=category, not {self.transform!r}."
+            )
+        if self.metric == "cosine" and (self.transform != "none" or self.missing == "impute"):
+            raise OptionError(
+                'transform and missing="impute" would change the directions that metric="cosine" compares.'
+            )
 
 
 def check_integer(name: str, value: object, *, least: int) -> None:

@@ -1,12 +1,13 @@
 """What each feature is divided by, so that features in different units weigh alike."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Schema
 from dkselect.core.stats import Moments, Sample, rounded
 from dkselect.core.text import called
 from dkselect.kernels.types import Floats
@@ -20,13 +21,10 @@ _MOST_WILD = 0.02
 _HARMLESS = 1.2
 
 
-def spreads(
-    scale: str, moments: Moments, sample: Sample, names: Sequence[str] | None
-) -> tuple[Floats, list[str]]:
+def spreads(scale: str, moments: Moments, sample: Sample, schema: Schema) -> tuple[Floats, list[str]]:
     """(n_features,) the divisors, which are 1 for a constant feature; and notes on them."""
-    if scale == "none":
-        return np.ones_like(moments.mean), []
     spread, notes = moments.high - moments.low if scale == "minmax" else moments.std, []
+    spread, names = np.ones_like(spread) if scale == "none" else spread, schema.feature_names
     if scale == "auto":
         values = np.sort(np.vstack([sample.rows, moments.low, moments.high]), axis=0)
         tame = _without_wild_values(sample, values)
@@ -35,7 +33,7 @@ def spreads(
         notes.append(
             'Each feature is divided by its standard deviation; scale="none" leaves them as they are.'
         )
-        for columns in _one_hot_groups(sample.rows, moments):
+        for columns in _one_hot_groups(sample.rows, moments, schema):
             spread[columns] *= math.sqrt(len(spread[columns]))
             notes.append(
                 f"{called(names, np.arange(len(spread))[columns])} are one category, and weigh as one "
@@ -46,7 +44,12 @@ def spreads(
                 "A few wild values are left out of the deviation of "
                 f"{called(names, np.flatnonzero(wild & ~noise))}."
             )
-    return np.where((moments.high > moments.low) & (spread > 0), spread, 1), notes
+    spread = np.where((moments.high > moments.low) & (spread > 0), spread, 1)
+    # A category weighs as one feature: its columns have a variance of 1 in all, or its levels lie 1 apart.
+    for span in schema.categories.values():
+        variance = (moments.std[span] ** 2).sum() if scale in ("auto", "standard") else 2
+        spread[span] = math.sqrt(variance or 1)
+    return spread, notes
 
 
 def _without_wild_values(sample: Sample, values: Floats) -> Floats:
@@ -86,9 +89,11 @@ def _is_rounding(values: Floats) -> NDArray[np.bool_]:
     return noise
 
 
-def _one_hot_groups(rows: NDArray[Any], moments: Moments) -> Iterator[slice]:
+def _one_hot_groups(rows: NDArray[Any], moments: Moments, schema: Schema) -> Iterator[slice]:
     """Runs of flags of which no row sets two, as `get_dummies` makes them."""
     flags = (moments.low == 0) & (moments.high == 1)
+    for span in schema.categories.values():
+        flags[span] = False
     flags[flags] = (rows[:, flags] % 1 == 0).all(axis=0)
     start = 0
     while start < len(flags):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block, Schema
 from dkselect.core.stats import Moments, Sample, freeze, rounded
+from dkselect.features.preparation import Preparation
 from dkselect.features.scaling import spreads
 from dkselect.kernels import scan
 from dkselect.kernels.codebook import Codebook
@@ -20,11 +21,14 @@ from dkselect.kernels.types import Floats
 class Space:
     """Each feature times its `factor`, then at unit length if `spherical`.
 
-    Standard and min-max scaling also shift the features, but no shift changes a distance.
+    Rows come here prepared: `prepare` and `unprepare` lead from and to the data's own units, which the other
+    methods take for the same. Standard and min-max scaling also shift the features, but no shift changes a
+    distance.
     """
 
     factor: Floats
     spherical: bool = False
+    preparation: Preparation | None = None
 
     def __post_init__(self) -> None:
         freeze(self.factor)
@@ -36,22 +40,31 @@ class Space:
 
     @classmethod
     def fitted(
-        cls, moments: Moments, sample: Sample, scale: str, metric: str, schema: Schema
+        cls,
+        moments: Moments,
+        sample: Sample,
+        scale: str,
+        metric: str,
+        schema: Schema,
+        preparation: Preparation | None,
     ) -> tuple[Self, list[str]]:
         """For rows with these `moments`, of which `sample` has some; and notes on what it does to them."""
         if metric == "cosine":
             return cls.plain(schema.n_features, metric), []
-        spread, notes = spreads(scale, moments, sample, schema.feature_names)
-        return cls(rounded(1 / spread, 36)), notes
+        spread, notes = spreads(scale, moments, sample, schema)
+        return cls(rounded(1 / spread, 36), False, preparation), notes
 
     @classmethod
     def load(cls, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
         """The reverse of `stored`."""
-        return cls(arrays["factor"], values["spherical"])
+        return cls(arrays["factor"], values["spherical"], Preparation.load(arrays))
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """JSON values and arrays for a run folder."""
-        return {"spherical": self.spherical}, {"factor": self.factor}
+        return {"spherical": self.spherical}, {
+            "factor": self.factor,
+            **(self.preparation.stored() if self.preparation else {}),
+        }
 
     @property
     def metric(self) -> str:
@@ -60,6 +73,12 @@ class Space:
     @property
     def is_scaled(self) -> bool:
         return bool((self.factor != 1).any())
+
+    def prepare(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self.preparation(rows) if self.preparation else rows
+
+    def unprepare(self, points: Floats) -> Floats:
+        return self.preparation.undo(points) if self.preparation else points
 
     def moments(self, block: Block) -> Moments:
         """Of the block's rows before any scaling."""

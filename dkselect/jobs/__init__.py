@@ -5,11 +5,13 @@ result and computes nothing.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from dkselect.core.keywords import ConvertOptions, Criterion, FitOptions, Ks, PredictOptions, StrPath
 from dkselect.core.options import Options
+from dkselect.errors import OptionError
 from dkselect.jobs import stages
 from dkselect.jobs.gates import Gates
 from dkselect.jobs.outcome import Outcome, Outputs
@@ -50,7 +52,7 @@ def select(
 def fit(
     data: Any,
     out: StrPath,
-    k: int,
+    k: int | None = None,
     *,
     labels: StrPath | None = None,
     keep: Sequence[str] = (),
@@ -77,22 +79,44 @@ def predict(
     max_skipped_share: float | None = None,
     max_share_shift: float | None = None,
     max_distance_ratio: float | None = None,
+    max_feature_shift: float | None = None,
+    min_rows: int | None = None,
     **options: Unpack[PredictOptions],
 ) -> Outcome:
     """Write the labels of `data` to `out`, by the chosen model of `run` or the one with `k` clusters.
 
-    If a drift figure is above its limit, no labels are published, and a GateError is raised.
+    If a drift figure is past its limit, no labels are published, and a GateError is raised.
     """
-    result = (
-        run
-        if isinstance(run, Selection | Model)
-        else load(run, storage_options=options.get("storage_options"))
-    )
+    result = _result(run, options)
     if k is None and isinstance(result, Selection) and result.status == "range_too_small":
         warnings.warn(f"The run's range of K was too small; labelling with K = {result.k}.", stacklevel=2)
-    model, gates = model_of(result, k), Gates(None, max_skipped_share, max_share_shift, max_distance_ratio)
+    model, gates = (
+        model_of(result, k),
+        Gates(None, max_skipped_share, max_share_shift, max_distance_ratio, max_feature_shift, min_rows),
+    )
     settings = labelling_options(model, data, "predict", gates.relax(options))
     return stages.label(data, model, settings, Outputs(None, out, keep, distance, overwrite), gates)
+
+
+def describe(
+    run: StrPath | Selection | Model,
+    data: Any,
+    out: StrPath | None = None,
+    k: int | None = None,
+    *,
+    columns: Sequence[str] = (),
+    examples: int = 0,
+    overwrite: bool = False,
+    **options: Unpack[PredictOptions],
+) -> Outcome:
+    """Describe `data` as `Model.describe` does, and write a report with that description to `out`."""
+    if overwrite and out is None:
+        raise OptionError("overwrite has no effect without --out (in Python, out=).")
+    model = model_of(_result(run, options), k)
+    settings = replace(
+        labelling_options(model, data, "describe", options), describe=columns, examples=examples
+    )
+    return stages.describe(data, model, settings, out, overwrite)
 
 
 def convert(
@@ -100,3 +124,11 @@ def convert(
 ) -> Outcome:
     """Copy any input to a zarr matrix, as `dkselect.convert` does."""
     return stages.convert(data, out, Options.of("convert", options, ConvertOptions), overwrite, reuse=True)
+
+
+def _result(run: StrPath | Selection | Model, options: Mapping[str, Any]) -> Selection | Model:
+    return (
+        run
+        if isinstance(run, Selection | Model)
+        else load(run, storage_options=options.get("storage_options"))
+    )

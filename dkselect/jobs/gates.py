@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from dkselect.core.text import quoted
 from dkselect.errors import OptionError
 from dkselect.results.model import Model
 from dkselect.results.selection import Selection
 
-_FIGURES = ("skipped_share", "share_shift", "distance_ratio")
+_FIGURES = ("skipped_share", "share_shift", "distance_ratio", "feature_shift")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Gates:
     max_skipped_share: float | None = None
     max_share_shift: float | None = None
     max_distance_ratio: float | None = None
+    max_feature_shift: float | None = None
+    min_rows: int | None = None
     min_stability: float | None = None
 
     def __post_init__(self) -> None:
@@ -59,5 +62,9 @@ class Gates:
             value, limit = figures.get(name), getattr(self, f"max_{name}")
             if limit is not None and (value is None or value > limit):
                 found = "undefined" if value is None else f"{value:.4g}"
+                if name == "feature_shift" and (feature := figures.get("shifted_feature")) is not None:
+                    found = f"{'unbounded' if value is None else found}, in {quoted(feature)}"
                 failures.append(f"{name} is {found}, against a limit of {limit:g}")
+        if self.min_rows is not None and figures["n_rows"] < self.min_rows:
+            failures.append(f"n_rows is {figures['n_rows']:,}, against a least of {self.min_rows:,}")
         return tuple(failures)

@@ -31,16 +31,16 @@ class Outputs:
 class Outcome:
     """What a job found, and where it put it."""
 
-    kind: Literal["fit", "predict", "convert"]
+    kind: Literal["fit", "predict", "describe", "convert"]
     """Which job it was; "fit" for `select` too."""
     result: Selection | Model | None
-    """What `select` or `fit` found, or the model that `predict` labelled by."""
+    """What `select` or `fit` found, or the model that `predict` or `describe` used."""
     figures: dict[str, Any]
-    """The drift figures of the labels, or the size of a converted store, as JSON values."""
+    """The drift figures of the labels, a description, or the size of a converted store, as JSON values."""
     notes: tuple[str, ...]
     """Sentences on what was read, left out or cut short."""
     out: str | None
-    """The path of the run or the converted store, or None if none was published."""
+    """The path of the run, the page or the converted store, or None if none was published."""
     labels: str | None
     """The path of the labels, or None if none were published."""
     reused: bool
@@ -51,7 +51,7 @@ class Outcome:
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with `--json`: strict JSON values, fit to pass on to another task."""
         values = {"notes": self.notes, "reused": self.reused}
-        if self.result is None:
+        if self.result is None or self.kind == "describe":
             return plain({**self.figures, **values, "out": self.out})
         values |= {"labels": self.labels, "failed_gates": self.failed_gates}
         if self.kind == "predict":

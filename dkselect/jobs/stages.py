@@ -1,9 +1,10 @@
 """Each kind of job from start to end. Outputs are claimed before the long work, and published after it."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
-from dkselect import sweep
+from dkselect import report, sweep
 from dkselect.core.keywords import StrPath
 from dkselect.core.options import Options
 from dkselect.errors import OptionError
@@ -11,11 +12,11 @@ from dkselect.jobs.gates import Gates
 from dkselect.jobs.outcome import Outcome, Outputs
 from dkselect.passes.inputs import Input, opened, output_for
 from dkselect.results.loading import load, model_of
-from dkselect.results.model import Model, claim_labels, draft_labels
+from dkselect.results.model import Model, claim_labels, descriptions, draft_labels
 from dkselect.results.result import draft_run
 from dkselect.sources.formats import check_format
 from dkselect.storage.checkpoint import Checkpoint
-from dkselect.storage.files import explained
+from dkselect.storage.files import explained, write
 from dkselect.storage.identity import digest, relation
 from dkselect.storage.manifest import Kind, Manifest
 from dkselect.storage.output import Output, claim, publish
@@ -83,6 +84,33 @@ def label(data: Any, model: Model, options: Options, outputs: Outputs, gates: Ga
     return Outcome(
         "predict", model, figures, found.source.notes, None, labelled, bool(earlier), failed
     ).checked()
+
+
+def describe(data: Any, model: Model, options: Options, path: StrPath | None, overwrite: bool) -> Outcome:
+    places = [] if path is None else [output_for(data, path, options.storage_options)]
+    if places and not places[0].name.lower().endswith((".html", ".htm")):
+        raise OptionError(f"The page must be an .html file, not {places[0]}.")
+    with ExitStack() as held:
+        found = held.enter_context(opened(data, options, model.schema, places))
+        out = held.enter_context(claim(places[0], Kind.PAGE, single=True)) if places else None
+        key = _key(found, model.model_id, settings_of(options))
+        if out:
+            out.check_free(overwrite=overwrite, job=key)
+        (description,) = descriptions([model], found)
+        model = replace(model, portrait=replace(model.portrait, description=description))
+        if out:
+            with explained(out.place, "written"):
+                write(out.draft / out.place.name, report.html(model._view()).encode(), durable=False)
+            publish(out.seal({"page": model.model_id}, key))
+    return Outcome(
+        "describe",
+        model,
+        description.values,
+        found.source.notes,
+        str(out.place) if out else None,
+        None,
+        False,
+    )
 
 
 def convert(data: Any, path: StrPath, options: Options, overwrite: bool, *, reuse: bool) -> Outcome:

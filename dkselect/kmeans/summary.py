@@ -1,11 +1,14 @@
 """From all the rows to a few thousand that stand for them: the scan, and the weighted summary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block
+from dkselect.core.raster import Raster
 from dkselect.core.stats import Moments, Sample, rounded
 from dkselect.errors import DataError
 from dkselect.features.space import Space
@@ -23,13 +26,17 @@ _MOST_ROUNDS = 4
 
 @dataclass(frozen=True)
 class Scan:
-    """The data's statistics, and a uniform sample of its valid rows."""
+    """The data's statistics, and a uniform sample of its valid rows.
+
+    pixels: of a map, what `Raster.pick` gave for each block.
+    """
 
     moments: Moments
     sample: Sample
+    pixels: list[list[NDArray[Any]]]
 
     def __add__(self, other: "Scan") -> "Scan":
-        return Scan(self.moments + other.moments, self.sample + other.sample)
+        return Scan(self.moments + other.moments, self.sample + other.sample, self.pixels + other.pixels)
 
 
 @dataclass(frozen=True)
@@ -60,12 +67,13 @@ def scan(data: Dataset, size: int, space: Space, seed: int) -> Scan:
     """One pass, or two if so few rows are valid that the first sample falls short."""
     key, n_rows = _key(seed, _UNIFORM), data.source.n_rows
     sample_bytes = size * data.source.schema.n_features * data.source.dtype.itemsize
+    raster = data.source.raster() if size else None
     while True:
-        step = partial(_scan_block, space, key, 1.5 * size / max(1, n_rows), size)
+        step = partial(_scan_block, space, raster, key, 1.5 * size / max(1, n_rows), size)
         found = data.reduce("Scanning", step, sample_bytes // 4)
         n_weighted = found.moments.n_weighted
         if n_rows == n_weighted or len(found.sample.keys) >= min(n_weighted, size // 3):
-            return Scan(found.moments, found.sample.shuffled())
+            return replace(found, sample=found.sample.shuffled())
         n_rows = n_weighted
 
 
@@ -120,7 +128,9 @@ def _draw(block: Block, keys: Floats, scores: Floats | None, threshold: float, m
     return Sample(block.rows[chosen], keys[chosen], scores, weights, threshold, most).cut()
 
 
-def _scan_block(space: Space, key: int, threshold: float, most: int, block: Block) -> Scan:
+def _scan_block(
+    space: Space, raster: Raster | None, key: int, threshold: float, most: int, block: Block
+) -> Scan:
     rows = block.rows
     if block.weights is not None:
         _check_weights(block)
@@ -129,7 +139,8 @@ def _scan_block(space: Space, key: int, threshold: float, most: int, block: Bloc
     if most and found.n_valid < len(rows):
         drawn = np.flatnonzero(keys < threshold)
         keys[drawn[~space.valid(rows[drawn])]] = np.nan
-    return Scan(found, _draw(block if most else Block(rows[:0], 0), keys, None, threshold, most))
+    sample = _draw(block if most else Block(rows[:0], 0), keys, None, threshold, most)
+    return Scan(found, sample, [list(raster.pick(block))] if raster else [])
 
 
 def _check_weights(block: Block) -> None:

@@ -44,7 +44,15 @@ class Dataset:
         self._check_next = checked
         n_bytes = source.n_rows * (source.schema.n_features * source.dtype.itemsize + 16)
         self._fits = n_bytes <= runner.workers.room // 2
-        self._kept = False
+        self._kept, self._fits_twice = False, n_bytes <= runner.workers.room // 4
+        self._prepare: Callable[[Block], Block] | None = None
+
+    def prepare_with(self, prepare: Callable[[Block], Block]) -> None:
+        """From now on, steps see the blocks so changed."""
+        if self._kept and self._fits_twice and not self._check_next:
+            self._blocks = self.runner.keep("Preparing", self._blocks.then(prepare), self.source.task_bytes)
+        else:
+            self._prepare = prepare
 
     def reduce(self, stage: str, step: Callable[[Block], T], result_bytes: int = 0) -> T:
         """The sum of `step` over the blocks. Each of its results takes up to `result_bytes`."""
@@ -53,7 +61,7 @@ class Dataset:
             self._kept = True
         check, self._check_next = self._check_next or not self._kept, False
         blocks: Parts[Any] = self._blocks
-        parts = replace(blocks, read=partial(_apply, blocks.read, step, check))
+        parts = replace(blocks, read=partial(_apply, blocks.read, self._prepare, step, check))
         row_bytes = _BYTES_PER_ROW * self.source.n_rows // parts.count
         # A task holds one partial sum for each level of its subtree.
         result = self.runner.reduce(stage, parts, self.source.task_bytes + row_bytes + 8 * result_bytes)
@@ -69,10 +77,15 @@ class Dataset:
 
 
 def _apply(
-    read: Callable[..., Block], step: Callable[[Block], Any], check: bool, index: int, *inputs: Any
+    read: Callable[..., Block],
+    prepare: Callable[[Block], Block] | None,
+    step: Callable[[Block], Any],
+    check: bool,
+    index: int,
+    *inputs: Any,
 ) -> _Checked:
     block = read(index, *inputs)
-    return _Checked(step(block), _checksum(index, block) if check else 0)
+    return _Checked(step(prepare(block) if prepare else block), _checksum(index, block) if check else 0)
 
 
 def _checksum(index: int, block: Block) -> int:

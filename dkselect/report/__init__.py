@@ -32,6 +32,20 @@ def fragment(view: View) -> str:
     return render("report.html", view)
 
 
+def names(view: View) -> list[str]:
+    """A short name for each centre, from what sets its cluster apart."""
+    from dkselect.report.profiles import profiles
+
+    return [name for _, name in sorted((each.index, each.name) for each in profiles(view, view.k).clusters)]
+
+
+def description(view: View) -> "RenderableType":
+    """The view's description, for rich to print."""
+    from dkselect.report import console
+
+    return console.described(view)
+
+
 def curves(view: View, axes: "Sequence[Axes] | None" = None) -> "Figure":
     """The elbow and f(K) of a sweep, on a figure that pyplot doesn't know of, or on the two given axes."""
     from dkselect.report.picture import draw

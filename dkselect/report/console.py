@@ -1,6 +1,8 @@
 """The report as text for a terminal or a log. Every cell is a `Text`, which rich never reads as markup."""
 
 from collections.abc import Container
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 from rich import box
@@ -11,10 +13,11 @@ from rich.text import Text
 from dkselect.core.text import printable
 from dkselect.criteria.curve import PHAM_THRESHOLD, is_soft
 from dkselect.report import words
+from dkselect.report.described import columns, examples
 from dkselect.report.profiles import profiles, remainder
 from dkselect.report.view import Sweep, View
 
-_MOST_KS, _MOST_CLUSTERS = 40, 20
+_MOST_KS, _MOST_CLUSTERS, _MOST_COLUMNS = 40, 20, 200
 _STATUS_STYLES = {"clear": "green", "ambiguous": "yellow", "range_too_small": "red"}
 
 
@@ -27,6 +30,32 @@ def summary(view: View, said: Container[str]) -> RenderableType:
     if view.k > 1:
         parts += [Text(), _clusters(view)]
     parts += [Text(), _verdict(view)]
+    return Group(*parts)
+
+
+def described(view: View) -> RenderableType:
+    """A paragraph for each cluster."""
+    assert view.portrait.description is not None
+    parts, found, lines = [], columns(view, _MOST_COLUMNS), examples(view)
+    sizes = view.portrait.description.sizes
+    for cluster in profiles(view, view.k).clusters:
+        size = sizes[cluster.id]
+        share = words.percent(size / max(1, sum(sizes.values())))
+        parts.append(
+            Text.assemble(
+                (f"\n{cluster.id}: {cluster.name}", "bold"), f" ({words.counted(size, 'row')}, {share})"
+            )
+        )
+        parts += [Text(f"  keywords: {', '.join(cluster.keywords)}")] * bool(cluster.keywords)
+        for title, group in groupby(found, attrgetter("title")):
+            cells = ((each, each.cells[cluster.id]) for each in group)
+            said = (
+                f"{each.subtitle} {cell.text} "
+                f"({cell.aside.replace(' · ', '; of the total, ') or f'all: {each.overall}'})"
+                for each, cell in cells
+            )
+            parts.append(Text(f"  {title}: {', '.join(said)}"))
+        parts += [Text(f"  > {line.replace(' · ', '; ')}", style="dim") for line in lines.get(cluster.id, [])]
     return Group(*parts)
 
 
@@ -78,7 +107,7 @@ def _curve(view: View, sweep: Sweep) -> RenderableType:
 def _clusters(view: View) -> RenderableType:
     table = _table("cluster", words.size_unit(view), "share", "set apart by")
     for cluster in profiles(view, _MOST_CLUSTERS).clusters:
-        traits = (f"{'high' if t.shift > 0 else 'low'} {t.feature} ({t.text})" for t in cluster.traits[:2])
+        traits = cluster.keywords[:5] or [f"{t.phrase} ({t.text})" for t in cluster.traits[:2]]
         cells = (str(cluster.id), cluster.size, cluster.percent, ", ".join(traits) or "-")
         table.add_row(*map(Text, cells))
     return _captioned(table, remainder(view, _MOST_CLUSTERS))

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dkselect.core.text import printable
 from dkselect.kernels.types import Floats
-from dkselect.report import charts, scatter, words
+from dkselect.report import charts, described, scatter, splits, words
 from dkselect.report.profiles import profiles, remainder
 from dkselect.report.view import View
 
@@ -17,14 +17,31 @@ _MOST_CLUSTERS, _MOST_FEATURES, _MOST_VALUES, _MOST_KS = 256, 64, 3072, 256
 
 
 def render(template: str, view: View) -> str:
-    most_features = min(_MOST_FEATURES, _MOST_VALUES // min(view.k, _MOST_CLUSTERS))
-    colours = scatter.colours(view)
-    parts: dict[str, Any] = {"profiles": profiles(view, _MOST_CLUSTERS, most_features), "colours": colours}
+    views = [view, *(view.sweep.others if view.sweep else [])]
+    panes = [_pane(each, _MOST_VALUES // len(views)) for each in views]
+    parts: dict[str, Any] = {"panes": panes}
     if view.sweep:
         parts["curves"] = charts.curves(view.sweep)
-        parts["projection"] = scatter.scatter(view, view.sweep.projection, colours)
         parts["listed"] = range(0, len(view.sweep.ks), -(-len(view.sweep.ks) // _MOST_KS))
+        labels = view.sweep.splits
+        parts["tree"] = splits.splits(
+            labels[:, 1:], labels[:, :1].ravel().tolist(), view.k, panes[0]["colours"]
+        )
     return _environment().get_template(template).render(view=view, **parts)
+
+
+def _pane(view: View, most_values: int) -> dict[str, Any]:
+    most_features = min(_MOST_FEATURES, most_values // min(view.k, _MOST_CLUSTERS))
+    colours, portrait = scatter.colours(view), view.portrait
+    return {
+        "view": view,
+        "colours": colours,
+        "profiles": profiles(view, _MOST_CLUSTERS, 0 if view.schema.is_embedding else most_features),
+        "projection": portrait.projection and scatter.scatter(view, portrait.projection, colours),
+        "map": portrait.map is not None and scatter.map_png(portrait.map, colours),
+        "columns": described.columns(view, most_features),
+        "examples": described.examples(view),
+    }
 
 
 @cache
@@ -40,6 +57,7 @@ def _environment() -> Environment:
         printable=printable,
         charts=charts,
         scatter=scatter,
+        splits=splits,
         words=words,
         remainder=remainder,
         line=_line,

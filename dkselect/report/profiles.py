@@ -1,5 +1,6 @@
 """What each cluster is like, cut down to what a person can read."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,17 +11,21 @@ from dkselect.report.view import View
 
 _TRAITS = 3
 # In standard deviations. A smaller difference from the average sets nothing apart.
-_LEAST_SHIFT = 0.25
+_LEAST_SHIFT, _GREAT_SHIFT = 0.25, 2
 _FEW_FEATURES = 12
 
 
 class Value(NamedTuple):
-    """One feature of one centre. `shift` is its distance from the average, in standard deviations."""
+    """One feature of one centre. `shift` is its distance from the average, in standard deviations.
+
+    phrase: how it would name the cluster.
+    """
 
     feature: str
     text: str
     average: str
     shift: float
+    phrase: str
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,13 @@ class Profile:
 
     index: int
     id: int
+    name: str
     size: str
     share: float
     percent: str
     traits: list[Value]
     values: list[Value]
+    keywords: list[str]
 
 
 @dataclass(frozen=True)
@@ -55,41 +62,95 @@ def profiles(view: View, most_clusters: int, most_features: int = 0) -> Profiles
     shares = view.shares
     by_size = np.argsort(-shares, kind="stable")
     mean, std, n_strays = view.baseline
-    shifts = np.divide(view.centers - mean, std, out=np.zeros_like(view.centers), where=std > 0)
-    resolution = std / 50
+    shifts = np.divide(
+        view.space.prepare(view.centers) - mean, std, out=np.zeros_like(view.centers), where=std > 0
+    )
+    average = view.space.unprepare(mean)
+    if (steps := view.space.preparation) and steps.knee.any():
+        std = np.where(
+            steps.knee > 0, (view.space.unprepare(mean + std) - view.space.unprepare(mean - std)) / 2, std
+        )
+    levels = {
+        feature: (name, level)
+        for (name, *own), span in zip(view.schema.levels, view.schema.categories.values(), strict=True)
+        for feature, level in enumerate(own, span.start)
+    }
+    keywords = view.portrait.description.keywords if view.portrait.description else {}
+
+    def text(number: float, feature: int) -> str:
+        return f"{number:.0%}" if feature in levels else words.number(number, std[feature] / 50)
 
     def value(cluster: int, feature: int) -> Value:
-        return Value(
-            words.feature(view, feature),
-            "one row"
-            if view.single[cluster]
-            else words.number(view.centers[cluster, feature], resolution[feature]),
-            words.number(mean[feature], resolution[feature]),
-            float(shifts[cluster, feature]),
+        name, shift = words.feature(view, feature), float(shifts[cluster, feature])
+        own = "one row" if view.single[cluster] else text(view.centers[cluster, feature], feature)
+        phrase = (
+            name.replace("=", ": ", 1)
+            if feature in levels
+            else f"{'very ' * (abs(shift) > _GREAT_SHIFT)}{'high' if shift > 0 else 'low'} {name}"
         )
+        return Value(name, own, text(average[feature], feature), shift, phrase)
 
     def traits(cluster: int) -> list[Value]:
-        strongest = np.argsort(-np.abs(shifts[cluster]), kind="stable")[:_TRAITS]
-        return [value(cluster, j) for j in strongest if abs(shifts[cluster, j]) >= _LEAST_SHIFT]
+        """A category is named by a level that the cluster has, and once. So are levels that move as one."""
+        found: list[int] = []
+        own = shifts[cluster]
+        for feature in () if view.schema.is_embedding else np.argsort(-np.abs(own), kind="stable"):
+            if len(found) == _TRAITS or abs(own[feature]) < _LEAST_SHIFT:
+                break
+            if feature not in levels or not (
+                own[feature] < 0
+                or view.single[cluster]
+                or any(
+                    levels[other][0] == levels[feature][0]
+                    or np.allclose(shifts[:, other], shifts[:, feature])
+                    for other in found
+                    if other in levels
+                )
+            ):
+                found.append(feature)
+        return [value(cluster, feature) for feature in found]
 
     features = np.arange(view.n_features)
     ranked = view.n_features > _FEW_FEATURES and view.k > 1
     if ranked:
         features = np.argsort(-(shares @ np.minimum(shifts**2, 9)), kind="stable")
-    shown = features[:most_features].tolist()
+    shown, largest = features[:most_features].tolist(), by_size[:most_clusters]
+    own_traits = list(map(traits, largest))
+    own_words = [list(map(words.short, keywords.get(view.cluster_ids[i], []))) for i in largest]
+    names = _names(
+        [
+            _unlike(found)[:_TRAITS] or [t.phrase for t in own]
+            for found, own in zip(own_words, own_traits, strict=True)
+        ],
+        _TRAITS if keywords else 2,
+    )
     clusters = [
         Profile(
             index=i,
             id=int(view.cluster_ids[i]),
+            name=names[place] or ("" if view.schema.is_embedding else "near the average"),
             size=words.size(view.sizes[i]),
             share=float(shares[i]),
             percent=words.percent(shares[i]) if view.n_rows else "",
-            traits=traits(i),
+            traits=own_traits[place],
             values=[value(i, j) for j in shown],
+            keywords=own_words[place],
         )
-        for i in by_size[:most_clusters]
+        for place, i in enumerate(largest)
     ]
-    return Profiles(clusters, [words.number(std[j], resolution[j]) for j in shown], ranked, n_strays)
+    return Profiles(clusters, [text(std[j], j) for j in shown], ranked, n_strays)
+
+
+def _unlike(keywords: list[str]) -> list[str]:
+    """Less those that start like an earlier one, as "activating" does after "activate"."""
+    stems = [word[:4] for word in keywords]
+    return [word for place, word in enumerate(keywords) if word[:4] not in stems[:place]]
+
+
+def _names(phrases: list[list[str]], count: int) -> list[str]:
+    """The first `count` phrases of each; or all, where another cluster starts with the same."""
+    taken = Counter(frozenset(own[:count]) for own in phrases)
+    return [", ".join(own if taken[frozenset(own[:count])] > 1 else own[:count]) for own in phrases]
 
 
 def remainder(view: View, n_shown: int) -> str:

@@ -1,6 +1,8 @@
 """A `Projection` laid out for SVG: a dot for each cell of the grid, coloured by its main cluster."""
 
+from base64 import b64encode
 from dataclasses import dataclass
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +53,7 @@ class Scatter:
 def colours(view: View) -> list[str]:
     """One per centre. Once the palette is used up, each takes the colour whose nearest use is farthest."""
     choice = np.arange(view.k) % len(PALETTE)
-    if view.sweep:
-        projection = view.sweep.projection
+    if projection := view.portrait.projection:
         places = projection.centers / (projection.frame[1] - projection.frame[0])
         nearest = np.full((len(PALETTE), view.k), np.inf)
         for i, place in enumerate(places):
@@ -67,13 +68,19 @@ def scatter(view: View, projection: Projection, colours: list[str]) -> Scatter:
     bars = view.n_features == 1
     if bars:
         y, places[:, 1] = charts.Axis(0, 1, {}), 0.04
-        titles = [words.feature(view, 0), words.size_unit(view)]
+        titles = [_title(view, 0), words.size_unit(view)]
     elif view.n_features == 2:
-        titles = [words.feature(view, 0), words.feature(view, 1)]
+        titles = [_title(view, 0), _title(view, 1)]
     else:
         # A mixture of features has no units worth reading.
         x, y = charts.Axis(0, 1, {}), charts.Axis(0, 1, {})
         titles = [f"{share:.0%} of the variance" for share in projection.explained]
+
+    if view.n_features <= 2 and (steps := view.space.preparation):
+        x, y = (
+            charts.Axis(0, 1, {}) if knee else axis
+            for axis, knee in zip((x, y), [*steps.knee, 0], strict=False)
+        )
 
     outside = np.abs(places - 0.5).max(axis=1) > 0.5
     held = np.clip(places * (WIDTH, HEIGHT), 10, (WIDTH - 10, HEIGHT - 10))
@@ -81,6 +88,20 @@ def scatter(view: View, projection: Projection, colours: list[str]) -> Scatter:
     labelled = range(view.k)[::-1] if view.k <= _MOST_LABELS else ()
     labels = [Label(view.cluster_ids[i], colours[i], held[i, 0], held[i, 1], outside[i]) for i in labelled]
     return Scatter(x, y, titles, _strokes(projection, np.array(colours), bars), labels, bars)
+
+
+def map_png(labels: NDArray[np.int32], colours: list[str]) -> str:
+    """A data URL. Pixels without a label are clear."""
+    from PIL import Image, ImageColor
+
+    palette = np.array([ImageColor.getcolor(colour, "RGBA") for colour in [*colours, "#0000"]], np.uint8)
+    Image.fromarray(palette[labels]).quantize(len(PALETTE) + 1).save(buffer := BytesIO(), "png")
+    return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
+
+
+def _title(view: View, feature: int) -> str:
+    steps = view.space.preparation
+    return words.feature(view, feature) + (" (log scale)" if steps and steps.knee[feature] else "")
 
 
 def _strokes(projection: Projection, colours: NDArray[np.str_], bars: bool) -> list[Stroke]:

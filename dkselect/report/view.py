@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Schema
 from dkselect.core.training import Training
 from dkselect.criteria.evidence import Verdict
+from dkselect.describing.description import Description
 from dkselect.features.space import Space
 from dkselect.kernels.types import Floats
 
@@ -38,17 +40,37 @@ class Projection:
 
 
 @dataclass(frozen=True, eq=False)
+class Portrait:
+    """What a report shows of a model besides its centres. Of a sweep's models, the candidates have one.
+
+    map: of a raster, each pixel's index into the centres, or -1.
+    """
+
+    projection: Projection | None = None
+    map: NDArray[np.int32] | None = None
+    description: Description | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Sweep:
-    """What a sweep adds to the view of its chosen model. `sse` and the verdict's scores lie along `ks`."""
+    """What a sweep adds to the view of its chosen model. `sse` and the verdict's scores lie along `ks`.
+
+    splits: (n_models, 1 + m) each one's K, and then the index of the nearest centre to each of some sampled
+        rows.
+    others: the other candidates.
+    """
 
     ks: NDArray[np.int64]
     sse: Floats
     verdict: Verdict
-    projection: Projection
+    splits: NDArray[np.int32]
+    others: list["View"]
 
 
 class Baseline(NamedTuple):
-    """The (n_features,) mean and deviation to compare centres with, less `n_strays` small, far clusters."""
+    """The (n_features,) prepared mean and deviation to compare centres with, less `n_strays` small, far
+    clusters.
+    """
 
     mean: Floats
     std: Floats
@@ -73,7 +95,8 @@ class View:
     n_iter: int
     converged: bool
     space: Space
-    feature_names: tuple[str, ...] | None
+    schema: Schema
+    portrait: Portrait
     training: Training
     baseline: Baseline
     sweep: Sweep | None

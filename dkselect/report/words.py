@@ -12,7 +12,7 @@ CRITERIA = {
     "auto": "auto",
     "elbow": "elbow",
     "pham": "f(K)",
-    "silhouette": "silhouette",
+    "silhouette": "simplified silhouette",
     "calinski_harabasz": "Calinski-Harabasz",
     "davies_bouldin": "Davies-Bouldin",
     "bic": "BIC",
@@ -22,9 +22,15 @@ _LONGEST_NAME = 48
 
 
 def feature(view: View, index: int) -> str:
-    if view.feature_names is None:
-        return f"feature {index}"
-    name, half = printable(view.feature_names[index]), _LONGEST_NAME // 2
+    schema = view.schema
+    name = schema.feature_names[index] if schema.feature_names else str(index)
+    # A bare number would be taken for a value.
+    kind = schema.feature_dim if isinstance(schema.feature_dim, str) else "feature"
+    return short(f"{kind} {name}" if name.isdigit() else name)
+
+
+def short(text: object) -> str:
+    name, half = printable(text), _LONGEST_NAME // 2
     # Long names tend to differ at their ends.
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 3]}...{name[-half:]}"
 
@@ -95,9 +101,11 @@ def notes(view: View) -> list[str]:
 
 def settings(view: View) -> dict[str, str]:
     return {
-        name: ranges(value) if name == "k" and isinstance(value, list) else printable(value)
+        name: ranges(value)
+        if name == "k" and isinstance(value, list)
+        else printable(", ".join(map(str, value)) if isinstance(value, list) else value)
         for name, value in view.training.settings.items()
-        if value is not None
+        if value is not None and (name, value) != ("examples", 0)
     }
 
 

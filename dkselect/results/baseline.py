@@ -16,7 +16,7 @@ def baseline(model: "Model", shares: Floats) -> Baseline:
 
     Beside those rows, all other clusters would look alike.
     """
-    space, centers, std = model.space, model.centers, model.training.std
+    space, centers, std = model.space, model.space.prepare(model.centers), model.training.std
     # Unit centres lie outside the rows' means, so they are compared with their own average.
     mean = shares @ centers if space.spherical else model.training.mean
     distances = (space.scale(centers - mean) ** 2).sum(axis=1)

@@ -1,5 +1,6 @@
 """Labels for rows, in memory or written by the workers, and how those rows compare with the training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
+from dkselect.core.blocks import Block
 from dkselect.core.stats import freeze
+from dkselect.core.training import Training
 from dkselect.errors import InvalidRowsError
+from dkselect.features.space import Space
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.types import Floats
 from dkselect.sources.base import Labelled, working_dtype
@@ -25,14 +29,20 @@ _SLICE_ROWS = 1024
 
 @dataclass(frozen=True)
 class Tally:
-    """sizes: (k,) rows per centre."""
+    """sizes: (k,) rows per centre. totals: (n_features,) the sum of the valid rows, once prepared."""
 
     sizes: NDArray[np.int64]
     n_skipped: int
     sse: float
+    totals: Floats
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.sizes + other.sizes, self.n_skipped + other.n_skipped, self.sse + other.sse)
+        return Tally(
+            self.sizes + other.sizes,
+            self.n_skipped + other.n_skipped,
+            self.sse + other.sse,
+            self.totals + other.totals,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +54,19 @@ class Labeller:
     counted: also give distances and a tally, which `predict` has no use for.
     """
 
+    space: Space
     codebook: Codebook
     ids: NDArray[np.int32]
     strict: bool = False
     counted: bool = False
 
     def __call__(self, rows: NDArray[Any]) -> Labelled:
+        gapped = self.strict and self.space.preparation and not np.isfinite(rows).all()
+        rows = self.space.prepare(rows)
         nearest, squares = (
             self.codebook.assign(rows) if self.counted else (self.codebook.label(rows), np.empty(0))
         )
-        if self.strict and (nearest < 0).any():
+        if gapped or (self.strict and (nearest < 0).any()):
             raise InvalidRowsError(
                 "The data has rows with NaN, infinity or nodata (or of zero length, under cosine). "
                 'Pass missing="skip" (--missing skip) to label them -1.'
@@ -64,7 +77,13 @@ class Labeller:
             return Labelled(labels, squares, None)
         counts = np.bincount(nearest + 1, minlength=len(self.ids) + 1)
         sse = squares.sum(where=nearest >= 0) if counts[0] else squares.sum()
-        return Labelled(labels, np.sqrt(squares, out=squares), Tally(counts[1:], int(counts[0]), float(sse)))
+        if counts[0] or self.space.spherical:
+            moments = self.space.moments(Block(rows, 0))
+            totals = moments.mean * moments.n_valid
+        else:
+            totals = np.einsum("ij->j", rows, dtype=np.float64)
+        tally = Tally(counts[1:], int(counts[0]), float(sse), totals)
+        return Labelled(labels, np.sqrt(squares, out=squares), tally)
 
     def label_matrix(self, rows: NDArray[Any]) -> NDArray[np.int32]:
         """(n,) the labels of (n, n_features) numbers in memory, of any type and layout.
@@ -106,6 +125,8 @@ class Labelling:
     """Each cluster's share of the rows that the model was fitted on."""
     training_mean_squared_distance: float
     """The same figure as `mean_squared_distance`, for those rows."""
+    feature_shifts: dict[str, float]
+    """By feature, the change in its mean, in the training's standard deviations."""
 
     def __post_init__(self) -> None:
         freeze(*vars(self).values())
@@ -141,6 +162,17 @@ class Labelling:
         now, then = self.mean_squared_distance, self.training_mean_squared_distance
         return 1.0 if now == then else ratio(now, then)
 
+    @property
+    def shifted_feature(self) -> str | None:
+        """The feature whose mean has moved most."""
+        known = {name: abs(shift) for name, shift in self.feature_shifts.items() if not np.isnan(shift)}
+        return max(known, key=known.__getitem__, default=None)
+
+    @property
+    def feature_shift(self) -> float:
+        """The size of that feature's shift; infinite if it was constant in the training."""
+        return np.nan if (name := self.shifted_feature) is None else abs(self.feature_shifts[name])
+
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as strict JSON values."""
         return {name: plain(getattr(self, name)) for name in _FIGURES}
@@ -150,7 +182,15 @@ _FIGURES = (
     *("model_id", "ids", "n_rows", "n_skipped", "skipped_share", "sse"),
     *("cluster_ids", "sizes", "shares", "training_shares", "share_shift"),
     *("mean_squared_distance", "training_mean_squared_distance", "distance_ratio"),
+    *("feature_shifts", "feature_shift", "shifted_feature"),
 )
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def shifts(tally: Tally, training: Training, names: Sequence[str]) -> dict[str, float]:
+    change = tally.totals / tally.sizes.sum() - (training.mean if training.n_rows else np.nan)
+    rounding = np.abs(change) <= 1e-12 * np.abs(training.mean)
+    return dict(zip(names, np.where(rounding, 0, change / training.std).tolist(), strict=True))
 
 
 def ratio(above: float, below: float) -> float:

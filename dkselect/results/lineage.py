@@ -37,7 +37,7 @@ def _match(earlier: Model, fit: Fit, space: Space) -> tuple[NDArray[np.intp], ND
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
-    before, after = space.project(earlier.centers), space.project(fit.centers)
+    before, after = space.project(space.prepare(earlier.centers)), space.project(fit.centers)
     distances, gaps = cdist(before, after), cdist(before, before)
     np.fill_diagonal(gaps, np.inf)
     rescale = np.median(earlier.space.restore(space.scale(np.ones(before.shape[1]))))

@@ -11,7 +11,7 @@ from dkselect.core.training import Training
 from dkselect.criteria.evidence import Verdict
 from dkselect.errors import DataError, OptionError
 from dkselect.features.space import Space
-from dkselect.report.view import Projection
+from dkselect.results import portraits
 from dkselect.results.model import PER_CLUSTER, IdMapping, Model
 from dkselect.results.result import ARRAYS
 from dkselect.results.selection import Selection
@@ -20,7 +20,7 @@ from dkselect.storage.identity import digest
 from dkselect.storage.location import Location
 from dkselect.storage.manifest import RUN, Manifest, read_manifest
 from dkselect.storage.output import backup_of
-from dkselect.storage.records import Record, unpack
+from dkselect.storage.records import Record, under, unpack
 
 
 def load(path: StrPath, *, storage_options: Mapping[str, Any] | None = None) -> Selection | Model:
@@ -61,16 +61,12 @@ def _result(values: Manifest, arrays: Record) -> Selection | Model:
     verdict = Verdict(
         **{name: values[name] for name in ("criterion", "k", "status", "reason", "picks", "sample_size")},
         candidates=tuple(values["candidates"]),
-        scores=_under("score_", arrays),
+        scores=under("score_", arrays),
         pham_ks=tuple(values["pham_ks"]),
     )
     return Selection(
-        np.array(values["ks"], np.int64), models, verdict, Projection(**_under("portrait_", arrays))
+        np.array(values["ks"], np.int64), models, verdict, arrays.get("splits", np.empty((0, 0), np.int32))
     )
-
-
-def _under(prefix: str, arrays: Record) -> Record:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def _models(values: Manifest, arrays: Record) -> dict[int, Model]:
@@ -85,6 +81,7 @@ def _models(values: Manifest, arrays: Record) -> dict[int, Model]:
     )
     parts = {**values["schema"], "units": values.get("units")}
     parts = {name: tuple(value) if isinstance(value, list) else value for name, value in parts.items()}
+    parts["levels"] = tuple(map(tuple, values.get("levels", ())))
     space, schema = Space.load(values, arrays), Schema(**parts)
     return {
         int(k): Model(
@@ -95,6 +92,7 @@ def _models(values: Manifest, arrays: Record) -> dict[int, Model]:
             schema=schema,
             training=training,
             mapping=entry["mapping"] and IdMapping(**entry["mapping"]),
+            portrait=portraits.loaded(entry, arrays, int(k), chosen=int(k) == values["k"]),
         )
         for k, entry in values["models"].items()
     }

@@ -1,27 +1,33 @@
 """One fitted set of centres."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dkselect import report
 from dkselect.core.blocks import Schema
 from dkselect.core.keywords import Metric, PredictOptions, StrPath
 from dkselect.core.options import CSV, Options
 from dkselect.core.training import Training
-from dkselect.errors import DataError
+from dkselect.describing.description import Description
+from dkselect.errors import DataError, OptionError
+from dkselect.features.preparation import Preparation
 from dkselect.features.space import Space
 from dkselect.kernels.types import Floats
 from dkselect.passes.inputs import Input, opened, output_for, path_of, source_of
 from dkselect.passes.runner import Runner
-from dkselect.report.view import Sweep, View
+from dkselect.report.view import Portrait, Sweep, View
+from dkselect.results import portraits
 from dkselect.results.baseline import baseline
-from dkselect.results.labelling import Labeller, Labelling, ratio
+from dkselect.results.labelling import Labeller, Labelling, ratio, shifts
 from dkselect.results.result import Result
+from dkselect.sources.base import Source
 from dkselect.sources.formats import SINGLE_FILES, format_of
 from dkselect.storage.files import explained
 from dkselect.storage.identity import digest
@@ -30,7 +36,11 @@ from dkselect.storage.manifest import Kind
 from dkselect.storage.output import Output, claim, publish
 from dkselect.storage.records import Record, plain
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 PER_CLUSTER = ("centers", "sizes", "cluster_sse", "cluster_ids")
+BESIDE_SCHEMA = ("units", "levels")
 _REMEMBERED = ("feature_dim", "absent_chunks", *CSV)
 
 
@@ -74,6 +84,8 @@ class Model(Result):
     """How the run went."""
     mapping: IdMapping | None = None
     """How the ids follow from those of an earlier model, if `init` was one."""
+    portrait: Portrait = field(default_factory=Portrait)
+    """What the report shows besides the centres."""
 
     @classmethod
     def from_centers(
@@ -106,6 +118,11 @@ class Model(Result):
         """One for each column of `centers`, or None if the input names none."""
         return self.schema.feature_names
 
+    @property
+    def description(self) -> Description | None:
+        """That of the rows fitted, if `describe` or `examples` asked for one."""
+        return self.portrait.description
+
     @cached_property
     def model_id(self) -> str:
         """A digest of all that decides the labels and the ids of later models. Labels record it."""
@@ -122,9 +139,9 @@ class Model(Result):
         if not options and self._is_matrix(data):
             return self._labeller.label_matrix(data)
         settings = labelling_options(self, data, "predict", options)
-        label = replace(self._labeller, strict=settings.missing == "error")
         with Runner(settings) as runner:
             source = source_of(data, settings, runner, self.schema)
+            label = self._labeller_for(settings.missing, source)
             return source.predict(label, lambda parts: runner.collect("Labelling", parts, source.task_bytes))
 
     def write_labels(
@@ -152,16 +169,57 @@ class Model(Result):
             publish(output.seal(labelling.to_dict()))
         return labelling
 
+    def describe(
+        self, data: Any, *, columns: Sequence[str] = (), examples: int = 0, **options: Unpack[PredictOptions]
+    ) -> Description:
+        """What the rows of `data` are like in each cluster, from one pass.
+
+        columns: of a table, those to describe besides the features: numbers, categories or free text.
+        examples: how many of the distinct rows nearest each centre to give.
+        """
+        settings = labelling_options(self, data, "describe", options)
+        with opened(data, replace(settings, describe=columns, examples=examples), self.schema) as found:
+            return descriptions([self], found)[0]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each cluster: its id, size and share, and its centre in the data's own units."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, Any]:
+        columns = {
+            "id": self.cluster_ids,
+            "size": self.sizes,
+            "share": self.sizes / (self.sizes.sum() or np.nan),
+        }
+        for name, values in zip(self.schema.names, self.centers.T, strict=True):
+            while name in columns:
+                name = f"input_{name}"
+            columns[name] = values
+        return columns
+
     def __repr__(self) -> str:
         return f"Model(k={self.k}, n_rows={self.n_rows}, sse={self.sse:.6g})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Less the cached codebook, whose layout is no promise."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def _labeller(self) -> Labeller:
-        return Labeller(self.space.codebook(self.centers), self.cluster_ids)
+        return Labeller(self.space, self.space.codebook(self.space.prepare(self.centers)), self.cluster_ids)
+
+    def _labeller_for(self, missing: str, source: Source, *, counted: bool = False) -> Labeller:
+        """A model that was fitted without imputing fills gaps with the training's means."""
+        space = self.space
+        if missing == "impute" and not (space.preparation and space.preparation.imputes):
+            if space.spherical:
+                raise OptionError('missing="impute" would change the directions that this model compares.')
+            means, steps = space.unprepare(self.training.mean), space.preparation
+            steps = (steps or Preparation.none(len(means))).filling(means, empty=not source.is_map)
+            space = replace(space, preparation=steps)
+        return replace(self._labeller, space=space, strict=missing == "error", counted=counted)
 
     def _is_matrix(self, data: Any) -> bool:
         return (
@@ -185,7 +243,8 @@ class Model(Result):
             n_iter=self.n_iter,
             converged=self.converged,
             space=self.space,
-            feature_names=self.feature_names,
+            schema=self.schema,
+            portrait=self.portrait,
             training=self.training,
             baseline=baseline(self, shares),
             sweep=sweep,
@@ -200,8 +259,28 @@ class Model(Result):
             "mapping": self.mapping and asdict(self.mapping)
         }
 
+    def _clusters_csv(self) -> bytes:
+        """A cluster of one row would give that row away, so its centre is left blank."""
+        import pyarrow as pa
+
+        from dkselect.sources.tables.labels import write_csv
+
+        view, sink = self._view(), io.BytesIO()
+        columns = list(self._columns().items())
+        columns[3:] = (
+            []
+            if self.schema.is_embedding
+            else [(name, np.where(view.single, np.nan, values)) for name, values in columns[3:]]
+        )
+        columns.insert(1, ("cluster_name", report.names(view)))
+        write_csv(pa.table([values for _, values in columns], [name for name, _ in columns]), sink)
+        return sink.getvalue()
+
+    def _pages(self) -> dict[str, bytes]:
+        return {"clusters.csv": self._clusters_csv(), **super()._pages()}
+
     def _stored(self) -> tuple[dict[str, Any], Record]:
-        return store_models([self])
+        return store_models([self], self.k)
 
 
 def checked_centers(centers: ArrayLike, metric: str) -> NDArray[np.float64]:
@@ -230,6 +309,17 @@ def labelling_options(model: Model, data: Any, function: str, given: Mapping[str
     return Options.of(function, given, PredictOptions)
 
 
+def descriptions(models: Sequence[Model], found: Input) -> list[Description]:
+    """As the options of `found` ask for them."""
+    from dkselect.describing.gathering import Subject, describe
+
+    options, subjects = found.options, []
+    for model in models:
+        label = model._labeller_for(options.missing, found.source, counted=options.examples > 0)
+        subjects.append(Subject(replace(label, ids=np.arange(model.k, dtype=np.int32)), model.cluster_ids))
+    return describe(found, subjects, options.describe or (), options.examples)
+
+
 def claim_labels(place: Location) -> AbstractContextManager[Output]:
     return claim(place, Kind.LABELS, single=format_of(place.name) in SINGLE_FILES)
 
@@ -241,7 +331,7 @@ def draft_labels(
     source, missing, keep = found.source, found.options.missing, (keep,) if isinstance(keep, str) else keep
     source.check_labels(output.place, keep)
     label, run = (
-        replace(model._labeller, strict=missing == "error", counted=True),
+        model._labeller_for(missing, source, counted=True),
         found.writing("Writing labels", output),
     )
     with explained(output.place, "written"):
@@ -259,23 +349,29 @@ def draft_labels(
         sse=tally.sse,
         training_shares=model.sizes / (total or np.nan),
         training_mean_squared_distance=ratio(model.sse, total),
+        feature_shifts=shifts(tally, model.training, model.schema.names),
     )
 
 
-def store_models(models: Iterable[Model]) -> tuple[dict[str, Any], Record]:
+def store_models(models: Iterable[Model], chosen: int) -> tuple[dict[str, Any], Record]:
     """The models of one run, as values for result.json and arrays."""
-    entries = {}
+    entries: dict[int, dict[str, Any]] = {}
     arrays: Record = {}
     for model in models:
         mapping = model.mapping and asdict(model.mapping)
         entries[model.k] = {"n_iter": model.n_iter, "converged": model.converged, "mapping": mapping}
         arrays |= {f"{name}_{model.k}": getattr(model, name) for name in PER_CLUSTER}
+        arrays |= portraits.stored(model.portrait, model.k, chosen=model.k == chosen)
+        if model.description:
+            entries[model.k]["description"] = model.description.values
     training, (space_values, space_arrays) = model.training, model.space.stored()
     values = {
         "options": training.settings,
         "input": {"path": training.input, "identity": training.identity},
-        "schema": {name: value for name, value in vars(model.schema).items() if name != "units"},
-        "units": model.schema.units,
+        # Releases that read only version 1 would take raw rows for prepared ones.
+        "format_version": 2 if model.space.preparation or model.schema.levels else 1,
+        "schema": {name: value for name, value in vars(model.schema).items() if name not in BESIDE_SCHEMA},
+        **{name: getattr(model.schema, name) for name in BESIDE_SCHEMA},
         **space_values,
         "models": entries,
     }

@@ -74,7 +74,11 @@ class Result(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as strict JSON values, with None for NaN."""
-        return plain({**self._summary(), "centers": self._view().centers})
+        view = self._view()
+        described = view.portrait.description
+        return plain(
+            {**self._summary(), "centers": view.centers, "description": described and described.values}
+        )
 
     def _repr_html_(self) -> str:
         return report.fragment(self._view())

@@ -14,7 +14,8 @@ from dkselect.core.stats import freeze
 from dkselect.core.training import Training
 from dkselect.criteria.curve import is_soft
 from dkselect.criteria.evidence import Verdict
-from dkselect.report.view import Projection, Sweep, View
+from dkselect.describing.description import Description
+from dkselect.report.view import Sweep, View
 from dkselect.results.model import Model, store_models
 from dkselect.results.result import Result
 from dkselect.storage.records import Record, plain
@@ -35,11 +36,11 @@ class Selection(Result):
     """One for each of `ks`, and for K = 1 if that is the answer."""
     verdict: Verdict
     """What the criteria found."""
-    projection: Projection
-    """The chosen clusters in two dimensions, for the report."""
+    splits: NDArray[np.int32]
+    """Some sampled rows' clusters at several K, for the report."""
 
     def __post_init__(self) -> None:
-        freeze(self.ks, *self.verdict.scores.values())
+        freeze(self.ks, self.splits, *self.verdict.scores.values())
 
     @property
     def training(self) -> Training:  # type: ignore[override]
@@ -115,6 +116,11 @@ class Selection(Result):
         """The names of the features, or None if the input names none."""
         return self.model.feature_names
 
+    @property
+    def description(self) -> Description | None:
+        """The chosen model's, if `describe` or `examples` asked for one. Other candidates have one too."""
+        return self.model.description
+
     def to_frame(self) -> "pd.DataFrame":
         """A row for each K: its SSE, f(K), the other criteria's scores, and how its fit ended."""
         import pandas as pd
@@ -139,7 +145,12 @@ class Selection(Result):
         }
 
     def _view(self) -> View:
-        return self.model._view(Sweep(self.ks, self.sse, self.verdict, self.projection))
+        others = [
+            self.models[k]._view()
+            for k in self.candidates[1:]
+            if k > 1 and k in self.models and self.models[k].portrait.projection
+        ]
+        return self.model._view(Sweep(self.ks, self.sse, self.verdict, self.splits, others))
 
     def _summary(self) -> dict[str, Any]:
         names: tuple[str, ...] = (
@@ -159,9 +170,9 @@ class Selection(Result):
         return own | {name: value for name, value in self.model._summary().items() if name not in own}
 
     def _stored(self) -> tuple[dict[str, Any], Record]:
-        values, arrays = store_models(self.models.values())
+        values, arrays = store_models(self.models.values(), self.k)
         arrays |= {f"score_{name}": scores for name, scores in self.verdict.scores.items()}
-        arrays |= {f"portrait_{name}": array for name, array in vars(self.projection).items()}
+        arrays |= {"splits": self.splits}
         return {**values, "sample_size": self.verdict.sample_size}, arrays
 
     def _pages(self) -> dict[str, bytes]:
@@ -170,6 +181,7 @@ class Selection(Result):
         csv.writer(table, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
         return {
             "curve.csv": table.getvalue().encode(),
+            "clusters.csv": self.model._clusters_csv(),
             "curves.png": report.png(self._view()),
             **super()._pages(),
         }

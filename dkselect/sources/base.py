@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block, Parts, Schema
+from dkselect.core.raster import Raster
+from dkselect.core.text import listed
 from dkselect.errors import DataError
 from dkselect.storage.location import Location
 
@@ -117,6 +119,29 @@ class Source(ABC):
                 'missing="skip") to carry on without them.'
             )
 
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        """Of a table, the columns that tell which row is which."""
+        return ()
+
+    def kinds(self, described: Sequence[str]) -> dict[str, str]:
+        """How each column is described: as "numbers", as "levels", or as free "text"."""
+        if others := [name for name in described if name not in self.schema.names]:
+            raise DataError(
+                f"{self.name} is no table, so only its features can be described, and not {listed(others)}."
+            )
+        return {}
+
+    def blocks_with_columns(
+        self, values: Sequence[str], carried: Sequence[str]
+    ) -> Parts[tuple[Block, dict[str, Any], dict[str, Any]]]:
+        """The rows, with Arrow arrays of some columns' values, and of others as labels would carry them."""
+        return self.blocks().then(_without_columns)
+
+    def raster(self) -> Raster | None:
+        """How the first rows lie on a map, if they do."""
+        return None
+
     def id_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The columns that tell which row is which, and the type of each in a converted store."""
         return {}
@@ -146,6 +171,10 @@ class Source(ABC):
         self, label: Labeller, folder: Location, name: str, run: Run, *, keep: Sequence[str], distance: bool
     ) -> Any:
         """Write labels into the empty `folder`, in the format that `name` says; return the tallies' sum."""
+
+
+def _without_columns(block: Block) -> tuple[Block, dict[str, Any], dict[str, Any]]:
+    return block, {}, {}
 
 
 def _without_ids(block: Block) -> tuple[Block, dict[str, NDArray[Any]]]:

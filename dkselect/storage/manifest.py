@@ -8,7 +8,8 @@ from dkselect.errors import DataError
 from dkselect.storage import files
 from dkselect.storage.location import Location
 
-FORMAT, VERSION = "dkselect", 1
+# An output declares the lowest version that reads it rightly.
+FORMAT, VERSION = "dkselect", 2
 RUN, DATASET = "result.json", "_dkselect.json"
 """The manifests of a run, and of a folder of labels or a converted store."""
 BESIDE = ".dkselect.json"
@@ -23,10 +24,12 @@ class Kind(Enum):
     RUN = "a run"
     LABELS = "labels"
     STORE = "a converted store"
+    PAGE = "a page"
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Kind":
-        return cls.RUN if "models" in manifest else cls.STORE if "n_features" in manifest else cls.LABELS
+        signs = {"models": cls.RUN, "n_features": cls.STORE, "page": cls.PAGE}
+        return next((kind for key, kind in signs.items() if key in manifest), cls.LABELS)
 
 
 def read_manifest(file: Location) -> Manifest | None:

@@ -14,7 +14,7 @@ from dkselect.errors import DataError
 from dkselect.storage import checkpoint, files
 from dkselect.storage.lease import Lease
 from dkselect.storage.location import Location
-from dkselect.storage.manifest import BESIDE, DATASET, FORMAT, RUN, VERSION, Kind, Manifest, read_manifest
+from dkselect.storage.manifest import BESIDE, DATASET, FORMAT, RUN, Kind, Manifest, read_manifest
 
 _WORK, _PREVIOUS = ".dkselect", "previous"
 # Parquet readers take whichever files they find, so only a file that they choke on can stop them.
@@ -84,7 +84,7 @@ class Output:
                 files.each(files.sync, paths | {os.path.dirname(path) for path in paths})
             manifest = {
                 "format": FORMAT,
-                "format_version": VERSION,
+                "format_version": 1,
                 **description,
                 "job": job,
                 "files": sizes,

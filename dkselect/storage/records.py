@@ -49,3 +49,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def under(prefix: str, arrays: Record) -> Record:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,13 +17,18 @@ from dkselect.kernels.types import Floats
 from dkselect.kmeans.lloyd import Fit
 from dkselect.kmeans.summary import Scan
 from dkselect.passes.inputs import Input
+from dkselect.report.view import Portrait
 from dkselect.results import lineage
-from dkselect.results.model import Model
+from dkselect.results.model import Model, descriptions
 from dkselect.results.projection import project
 from dkselect.results.selection import Selection
 from dkselect.sweep.checks import causes
 from dkselect.sweep.request import Request
 from dkselect.sweep.starts import is_weighted
+
+# The report can switch between so many candidates, and shows how clusters split up to this K, on so many
+# rows.
+_MOST_PORTRAITS, _MOST_SPLIT, _SPLIT_ROWS = 4, 32, 2048
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,20 @@ class Fitted:
     resumed: bool
 
     def model(self, k: int) -> Model:
+        return self._portrayed([self._model(k)])[k]
+
+    def _model(self, k: int) -> Model:
         fit, ids, mapping = self._ordered[k], np.arange(k, dtype=np.int32), None
         if self.request.earlier is not None:
             fit, ids, mapping = lineage.inherit(fit, self.space, self.request.earlier)
         sizes = fit.sizes if self._weighted else fit.sizes.astype(np.int64)
         facts = fit.n_iter, fit.converged, self.space, self.found.source.schema, self._training
-        return Model(fit.centers, sizes, fit.cluster_sse, ids, *facts, mapping)
+        return Model(self.space.unprepare(fit.centers), sizes, fit.cluster_sse, ids, *facts, mapping)
 
     def selection(self, study: Study, probes: list[Floats] | None, most: int) -> Selection:
         # In the search's own order, so that the study knows the centres that it has seen already.
         fits, space, sample = {fit.k: fit for fit in self.fits}, self.space, self.scan.sample
         ks = list(fits) if self.request.open else [k for k in self.request.ks if k in fits]
-        weights = sample.weights if self._weighted else None
         evidence = Evidence(
             ks=np.array(ks),
             sse=np.array([fits[k].sse for k in ks]),
@@ -65,9 +72,33 @@ class Fitted:
             most=most,
         )
         verdict = judge(study, evidence, self.request.options.criterion)
-        models = {k: self.model(k) for k in sorted({*ks, verdict.k})}
-        projection = project(space.as_centers(sample.rows), weights, models[verdict.k].centers, space)
-        return Selection(evidence.ks, models, verdict, projection)
+        models = {k: self._model(k) for k in sorted({*ks, verdict.k})}
+        models |= self._portrayed([models[k] for k in verdict.candidates[:_MOST_PORTRAITS] if k in models])
+        shown = {
+            *[k for k in ks if k <= _MOST_SPLIT][:8],
+            *(k for k in verdict.candidates if k <= _MOST_SPLIT),
+        }
+        rows = sample.rows[:_SPLIT_ROWS]
+        labels = [
+            np.append(k, space.codebook(space.prepare(models[k].centers)).label(rows))
+            for k in sorted(shown & set(models))
+        ]
+        splits = np.array(labels, np.int32).reshape(-1, 1 + len(rows))
+        return Selection(evidence.ks, models, verdict, splits)
+
+    def _portrayed(self, models: Sequence[Model]) -> dict[int, Model]:
+        space, sample, raster = self.space, self.scan.sample, self.scan.pixels and self.found.source.raster()
+        rows, weights = space.as_centers(sample.rows), sample.weights if self._weighted else None
+        described = descriptions(models, self.found) if self.found.options.describes else [None] * len(models)
+        portrayed = {}
+        for model, description in zip(models, described, strict=True):
+            centers, image = space.prepare(model.centers), None
+            if raster:
+                pixels, cells = map(np.concatenate, zip(*self.scan.pixels, strict=True))
+                image = raster.image(pixels, space.codebook(centers).label(space.prepare(cells)))
+            projection = project(rows, weights, centers, space) if len(rows) else None
+            portrayed[model.k] = replace(model, portrait=Portrait(projection, image, description))
+        return portrayed
 
     @property
     def _weighted(self) -> bool:
@@ -103,7 +134,7 @@ class Fitted:
         return Training(
             n_rows=moments.n_valid,
             n_skipped=n_skipped,
-            passes=self.passes,
+            passes=self.passes + self.found.options.describes,
             mean=moments.mean,
             std=moments.std,
             resumed=self.resumed,

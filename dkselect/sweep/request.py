@@ -47,9 +47,14 @@ class Request:
     open: bool = False
 
     @classmethod
-    def for_fit(cls, k: int, given: Mapping[str, Any]) -> Self:
-        check_integer("k", k, least=1)
-        request = cls._of("fit", int(k), "auto", given)
+    def for_fit(cls, k: int | None, given: Mapping[str, Any]) -> Self:
+        if k is not None:
+            check_integer("k", k, least=1)
+        request = cls._of("fit", int(k or 0), "auto", given)
+        if k is None:
+            if request.start is None:
+                raise OptionError("fit needs k (--k), or an earlier run or centres as init (--init).")
+            return replace(request, k=len(request.start))
         if request.earlier is None and request.start is not None and len(request.start) != k:
             raise OptionError(f"init has {len(request.start)} centres, but k is {k}.")
         return request
@@ -75,6 +80,9 @@ class Request:
             # Ids carry their meaning over only if distances are measured as before, so that is the default.
             if given.setdefault("metric", earlier.space.metric) == earlier.space.metric:
                 given.setdefault("scale", earlier.training.settings.get("scale", "auto"))
+                given.setdefault("transform", earlier.training.settings.get("transform", "none"))
+                if earlier.training.settings.get("missing") == "impute":
+                    given.setdefault("missing", "impute")
         options = replace(Options.of(function, given, FitOptions), criterion=criterion)
         if isinstance(init, str):
             return cls(k, replace(options, init=init))

@@ -53,3 +53,19 @@ def test_wrong_arguments_are_refused_before_anything_is_written(wrong):
     with pytest.raises(OptionError, match=next(iter(wrong))):
         jobs.select("x.npy", "run", **wrong)
     assert os.listdir() == ["x.npy"]
+
+
+def test_drift_names_the_feature_and_counts_the_rows(cli, customers, tmp_path):
+    dkselect.fit(customers, 3, features=["spend", "zone"]).save(tmp_path / "run")
+    shift = customers.zone.mean() / customers.zone.std(ddof=0)
+    cases = {
+        "same": (customers, 0, ""),
+        "zeros": (customers.assign(zone=0), 5, f'feature_shift is {shift:.4g}, in "zone"'),
+        "short": (customers.head(600), 5, "n_rows is 600"),
+    }
+    for name, (table, code, message) in cases.items():
+        table.to_parquet(data := tmp_path / f"{name}.parquet")
+        gates = "--max-feature-shift", 0.5, "--min-rows", 1000
+        done = cli("predict", tmp_path / "run", data, "--out", tmp_path / name, *gates)
+        assert (done.code, (tmp_path / name).exists()) == (code, not code)
+        assert message in done.err

@@ -18,7 +18,7 @@ from dkselect import report
 from dkselect.features.space import Space
 from dkselect.report import charts, words
 from dkselect.report.profiles import profiles
-from dkselect.report.view import COLUMNS, LINES
+from dkselect.report.view import COLUMNS, LINES, Portrait
 from dkselect.results.projection import project as project_in
 
 HOSTILE = ['<script>alert("x")</script>', "[bold red]a[/] :cat:", "\x1b[2J$\\frac{$ {{ 7*7 }}"]
@@ -166,16 +166,19 @@ def test_awkward_sweeps_render(rows, options):
 def test_a_model_alone_has_a_smaller_view(result):
     for model in (result.model, dkselect.Model.from_centers([[0, 1], [2, 3]])):
         assert_renders(model._view())
-        assert "svg" not in Page(model._repr_html_()).tags
+        assert "How many clusters" not in model._repr_html_()
 
 
 def test_the_page_stays_small_at_large_k_and_many_features(result):
     k, n_features = 2000, 300
     centers = np.random.default_rng(0).normal(size=(k, n_features))
     bare = dkselect.Model.from_centers(centers)
-    sweep = replace(result._view().sweep, projection=project(centers, centers))
+    sweep, portrait = result._view().sweep, Portrait(project(centers, centers))
+    schema = replace(bare.schema, feature_names=tuple(f"column {j}" for j in range(n_features)))
     training = replace(bare.training, n_rows=k * (k + 1) // 2)
-    view = replace(bare, sizes=np.arange(k, 0, -1), training=training)._view(sweep)
+    view = replace(
+        bare, sizes=np.arange(k, 0, -1), training=training, portrait=portrait, schema=schema
+    )._view(sweep)
     assert len(report.html(view)) < 400_000
     assert len(text_of(view).splitlines()) < 80
     assert "1,744 more clusters of size 1 to 1,744" in report.html(view)

@@ -1,4 +1,4 @@
-"""The stored format. tests/format_v1 was written by version 0.1.0, and every later release must open it."""
+"""The stored format. The folders beside this file are frozen samples, which every later release must open."""
 
 import json
 import shutil
@@ -39,6 +39,13 @@ def test_the_first_format_still_opens(cli):
     assert "K = 3" in cli("show", FIXTURE).out
 
 
+def test_the_second_format_still_opens():
+    model = dkselect.load(FIXTURE.with_name("format_v2"))
+    rows = pd.DataFrame({"spend": [1, 1000, np.nan], "age": [20, 1e6, 20], "plan": ["free", "pro", "new"]})
+    assert model.predict(rows).tolist() == [0, 1, 0]
+    assert model.description.sizes == {0: 200, 1: 100}
+
+
 def test_a_loaded_run_is_the_saved_one(saved, table):
     result, folder = saved
     loaded = dkselect.load(folder)
@@ -53,7 +60,14 @@ def test_a_loaded_run_is_the_saved_one(saved, table):
 def test_the_files_of_a_run(saved):
     result, folder = saved
     contents = {path.name: path.read_bytes() for path in folder.iterdir()}
-    assert contents.keys() == {"result.json", "models.npz", "curve.csv", "curves.png", "report.html"}
+    assert contents.keys() == {
+        "result.json",
+        "models.npz",
+        "curve.csv",
+        "curves.png",
+        "report.html",
+        "clusters.csv",
+    }
     assert max(folder.iterdir(), key=lambda path: (path.stat().st_mtime_ns, path.name)).name == "result.json"
     assert contents["curves.png"].startswith(b"\x89PNG")
     assert not any(b"hunter2" in content for content in contents.values())
@@ -80,7 +94,7 @@ def test_a_fresh_process_predicts_without_the_training_data(table, tmp_path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "why"),
     [
-        ("result.json", b'"format_version": 1', b'"format_version": 2', "format version 2.*Upgrade"),
+        ("result.json", b'"format_version": 1', b'"format_version": 3', "format version 3.*Upgrade"),
         ("result.json", b'"schema"', b'"scheme"', "result.json is damaged"),
         ("result.json", b"}", b"", "not a finished"),
         ("models.npz", b"<f8", b"|O8", "models.npz is missing or damaged"),

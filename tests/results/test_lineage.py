@@ -49,9 +49,11 @@ def test_a_stranger_does_not_inherit_a_vanished_clusters_id(newcomer):
     assert ids(second.model, names) == ids(first, "bcd") | {newcomer: 4}
     assert second.to_dict()["mapping"]["retired"] == [3]
     for index, center in enumerate(second.model.centers):
-        np.testing.assert_allclose(second.projection.centers[index], center)
+        np.testing.assert_allclose(second.model.portrait.projection.centers[index], center)
         assert (
-            second.projection.counts[second.projection.cells[:, 2] == index].sum()
+            second.model.portrait.projection.counts[
+                second.model.portrait.projection.cells[:, 2] == index
+            ].sum()
             == second.model.sizes[index]
         )
 

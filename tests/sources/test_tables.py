@@ -401,7 +401,7 @@ def test_bad_input_is_named(forms, frame, tmp_path):
         (tmp_path, {}, "Delta|both Parquet"),
         (tmp_path / "delta", {}, "Delta"),
         (frame, {"features": ["x", "kin"]}, 'no column "kin".*Did you mean "kind"'),
-        (frame, {"features": ["kind"]}, '"kind" holds text'),
+        (frame.assign(day=pd.Timestamp(0)), {"features": ["day"]}, '"day" holds dates'),
         (frame[["id", "kind"]], {}, r"no numeric column.*id \(id\); kind \(text\)"),
     ]:
         with pytest.raises(DataError, match=message):

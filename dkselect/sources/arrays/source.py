@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dkselect.core.blocks import Block, Parts
+from dkselect.core.raster import Raster
 from dkselect.core.text import is_secret
 from dkselect.errors import DataError
 from dkselect.sources.arrays import geo, labelmap
@@ -113,6 +114,15 @@ class ArraySource(Source):
         supplied = any(isinstance(field.stored, Supplied) for field in self.layout.fields)
         grid = self.chunks if supplied else self.reader.grid
         return grid, self._parts(replace(self.reader, grid=grid, weights=None), work)
+
+    def raster(self) -> Raster | None:
+        if len(self.layout.sizes) < 2:
+            return None
+        (first, height), (last, width) = list(self.layout.sizes.items())[-2:]
+        turned = str(first).lower() in ("x", "lon", "longitude")
+        y, coords = last if turned else first, self.coords(decoded=False)
+        upward = coords is not None and y in coords.indexes and coords.indexes[y].is_monotonic_increasing
+        return Raster((height, width), self.schema.n_features, bool(upward), turned)
 
     def row_coords(self) -> tuple[str, Any] | None:
         dim, *others = self.layout.sizes

@@ -1,7 +1,7 @@
 """Which columns are features, and which are left out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -19,7 +19,9 @@ from dkselect.storage.retry import retrying
 _VECTOR_NAME = re.compile(r"(?i).*(embed|vector).*|(.*[\W_])?(emb|vec)s?")
 
 
-def guess_features(table: Table, taken: dict[str, str]) -> tuple[list[str], tuple[str, ...]]:
+def guess_features(
+    table: Table, taken: dict[str, str], categories: Collection[str]
+) -> tuple[list[str], tuple[str, ...]]:
     """The default features, and sentences that say what was used and what wasn't.
 
     taken: the columns that have another use, such as ids, each with that use.
@@ -29,8 +31,10 @@ def guess_features(table: Table, taken: dict[str, str]) -> tuple[list[str], tupl
     lists: list[Column] = []
     taken = _our_own(table) | taken
     for name in table.names:
-        if name in taken:
+        if name in taken and name not in categories:
             left_out[name] = taken[name]
+        elif name in categories:
+            scalars.append(name)
         elif (column := examined(table, name)).problem:
             raise DataError(column.problem)
         elif column.aside or column.kind not in (NUMBERS, VECTORS):
@@ -85,7 +89,7 @@ def named_features(table: Table, asked: Sequence[str] | None, expected: Schema |
     # The elements v[0], v[1], ... of a model that was fitted on a converted store stand for the column v.
     known = set(table.names)
     columns = (name if name in known else re.sub(r"\[\d+\]$", "", name) for name in expected.feature_names)
-    fitted = list(dict.fromkeys(columns))
+    fitted = list(expected.features or () if expected.levels else dict.fromkeys(columns))
     if names and set(names) != set(fitted):
         raise DataError(
             f"features names {listed(names)}, but the model was fitted on {listed(fitted)}. Leave it out."
@@ -94,8 +98,15 @@ def named_features(table: Table, asked: Sequence[str] | None, expected: Schema |
     return fitted
 
 
-def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Features:
-    columns = [numeric_column(table, name, (NUMBERS, VECTORS)) for name in names]
+def lay_out(
+    table: Table, names: Sequence[str], expected: Schema | None, levels: Mapping[str, tuple[str, ...]]
+) -> Features:
+    columns = [
+        Column(name, VECTORS, np.dtype(bool), len(levels[name]))
+        if name in levels
+        else numeric_column(table, name, (NUMBERS, VECTORS))
+        for name in names
+    ]
     widths: list[int | None] = []
     for column in columns:
         known = _expected_width(column.name, expected) if column.kind == VECTORS else None
@@ -104,7 +115,7 @@ def lay_out(table: Table, names: Sequence[str], expected: Schema | None) -> Feat
             raise DataError(f'{table.name}, column "{column.name}" holds no vector. Check the input.')
         widths.append(expected.n_features if width == 0 and expected else width)
     dtypes = {column.dtype for column in columns if column.dtype is not None}
-    features = Features(tuple(names), tuple(widths), working_dtype(*dtypes))
+    features = Features(tuple(names), tuple(widths), working_dtype(*dtypes), levels)
     check_limits(table.name, n_features=features.count)
     if expected and features.count != expected.n_features:
         raise DataError(

@@ -1,12 +1,13 @@
 """From columns to a matrix of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkselect.sources.tables.levels import flags
 from dkselect.sources.tables.numbers import numbers
 from dkselect.sources.tables.table import Piece
 from dkselect.sources.tables.vectors import vectors
@@ -18,11 +19,12 @@ TILE_BYTES = 2 * 2**20
 
 @dataclass(frozen=True)
 class Features:
-    """The columns that make a row. A width of None is a plain number; any other, a vector."""
+    """The columns that make a row. A width of None is a plain number; any other, a vector or a category."""
 
     names: tuple[str, ...]
     widths: tuple[int | None, ...]
     dtype: np.dtype[Any]
+    levels: Mapping[str, tuple[str, ...]]
 
     @property
     def count(self) -> int:
@@ -34,7 +36,11 @@ class Features:
 
     def feature_names(self) -> tuple[str, ...]:
         return tuple(
-            name if width is None else f"{name}[{i}]"
+            f"{name}={self.levels[name][i]}"
+            if name in self.levels
+            else name
+            if width is None
+            else f"{name}[{i}]"
             for name, width in zip(self.names, self.widths, strict=True)
             for i in range(width or 1)
         )
@@ -57,7 +63,11 @@ class Features:
 
     def _columns(self, piece: Piece) -> list[NDArray[Any]]:
         return [
-            numbers(piece.values[name]) if width is None else vectors(piece, name, width)
+            flags(piece.values[name], self.levels[name])
+            if name in self.levels
+            else numbers(piece.values[name])
+            if width is None
+            else vectors(piece, name, width)
             for name, width in zip(self.names, self.widths, strict=True)
         ]
 

@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block, Parts, Schema
 from dkselect.core.options import Options
+from dkselect.core.text import listed
 from dkselect.errors import DataError
 from dkselect.sources.base import Context, Labeller, Run, Source, aligned_weights
 from dkselect.sources.formats import check_format, format_of
 from dkselect.sources.lazy import lazy_array
-from dkselect.sources.tables import columns, labels
+from dkselect.sources.tables import categories, columns, labels
 from dkselect.sources.tables.ids import find_ids, find_key
+from dkselect.sources.tables.levels import joined
 from dkselect.sources.tables.numbers import numbers
 from dkselect.sources.tables.rows import TILE_BYTES, Features
-from dkselect.sources.tables.table import ID, Cut, Piece, Table, numpy_dtype
+from dkselect.sources.tables.table import ID, Cut, Piece, Table, gather, numpy_dtype
 from dkselect.storage.location import Location
 
 Read = Callable[..., list[Piece]]
@@ -41,20 +43,44 @@ class TableSource(Source):
             columns.numeric_column(table, self._weight_column)
 
         self._given_ids = options.ids
-        if not (names := columns.named_features(table, options.features, expected)):
+        names, levels = self._choose(options, expected)
+        table.check_names(names)
+
+        self._features = features = columns.lay_out(table, names, expected, levels)
+        self.schema = Schema(
+            features.count,
+            features.feature_names(),
+            features.names,
+            levels=tuple((name, *found) for name, found in levels.items()),
+        )
+        self.dtype = features.dtype
+        self.default_scale = "none" if all(features.widths) and not levels else "standard"
+
+    def _choose(
+        self, options: Options, expected: Schema | None
+    ) -> tuple[list[str], dict[str, tuple[str, ...]]]:
+        """The columns that are features, and the levels of the categories among them."""
+        table = self._table
+        names = columns.named_features(table, options.features, expected)
+        if expected and names:
+            return names, {name: tuple(levels) for name, *levels in expected.levels}
+        columns.require(table, asked := options.categories, "transform")
+        if names:
+            asked = [name for name in names if name in asked or categories.is_category(table, name)]
+            levels = categories.find_levels(table, asked, (), self.context)
+        else:
             columns.require(table, options.ids or (), "ids")
             self._ids = find_ids(table)
             taken = self._ids | dict.fromkeys(options.ids or (), ID)
-            names, notes = columns.guess_features(
-                table, taken | ({self._weight_column: "weights"} if self._weight_column else {})
-            )
-            self.notes += notes
-        table.check_names(names)
-
-        self._features = features = columns.lay_out(table, names, expected)
-        self.schema = Schema(features.count, features.feature_names(), features.names)
-        self.dtype = features.dtype
-        self.default_scale = "none" if all(features.widths) else "standard"
+            taken |= dict.fromkeys(options.describe or (), "described")
+            taken |= {self._weight_column: "weights"} if self._weight_column else {}
+            likely = categories.likely(table, taken) if options.transform == "auto" else []
+            levels = categories.find_levels(table, asked + likely, likely, self.context)
+            names, notes = columns.guess_features(table, taken, levels)
+            levels, self.notes = {name: levels[name] for name in names if name in levels}, self.notes + notes
+        if levels:
+            self.notes += (f"Categories, each of which weighs as one feature: {listed(levels)}.",)
+        return names, levels
 
     @cached_property
     def _ids(self) -> dict[str, str]:
@@ -102,6 +128,21 @@ class TableSource(Source):
         named = zip(self.id_columns, self.id_dtypes().items(), strict=True)
         ids = {name: (column, dtype) for column, (name, dtype) in named}
         return self._parts(self._cut_with(self.id_columns) if ids else self._cut, ids)
+
+    def kinds(self, described: Sequence[str]) -> dict[str, str]:
+        columns.require(self._table, described, "describe")
+        return {name: categories.kind_of(self._table, name) for name in described}
+
+    def blocks_with_columns(
+        self, values: Sequence[str], carried: Sequence[str]
+    ) -> Parts[tuple[Block, dict[str, Any], dict[str, Any]]]:
+        read = list(dict.fromkeys([*self._features.names, *values]))
+        cut = self._table.cut(read, carried, self._features.row_bytes + 32 * (len(values) + len(carried)))
+        fields = list(map(self._table.field, carried))
+        parts: Parts[Any] = cut.parts
+        return replace(
+            parts, read=partial(_with_columns, parts.read, self._features, cut.starts, values, fields)
+        )
 
     def id_dtypes(self) -> dict[str, np.dtype[Any]]:
         """Integers stay integers unless one may be null; all else is text, with "" for a null."""
@@ -196,6 +237,24 @@ def _block(
     if ids is None:
         return block
     return block, {name: _ids(pieces, column, dtype) for name, (column, dtype) in ids.items()}
+
+
+def _with_columns(
+    read: Read,
+    features: Features,
+    starts: NDArray[np.int64],
+    values: Sequence[str],
+    fields: Sequence[pa.Field],
+    index: int,
+    *inputs: Any,
+) -> tuple[Block, dict[str, Any], dict[str, Any]]:
+    pieces = [piece for piece in read(index, *inputs) if piece.n_rows]
+    found = {name: joined([piece.values[name] for piece in pieces]) for name in values}
+    return (
+        Block(features.rows(pieces), int(starts[index])),
+        found,
+        {f.name: gather(pieces, f) for f in fields},
+    )
 
 
 def _with_weights(read: Callable[..., Any], weights: Sequence[NDArray[np.float64]], index: int) -> Any:
