@@ -26,12 +26,12 @@ def select_k(
 
     Raises DataError for unusable data and OptionError for an impossible option; both are ValueErrors.
     """
-    return _solve(data, Request.for_sweep(k, criterion, options))
+    return solve(data, Request.for_sweep(k, criterion, options))
 
 
 def fit(data: Any, k: int | None = None, **options: Unpack[FitOptions]) -> Model:
     """Fit k-means with `k` centres. Takes the options of `select_k`; `init` may also be (k, d) centres."""
-    return _solve(data, Request.for_fit(k, options))
+    return solve(data, Request.for_fit(k, options))
 
 
 def convert(data: Any, out: StrPath, *, overwrite: bool = False, **options: Unpack[ConvertOptions]) -> None:
@@ -42,7 +42,7 @@ def convert(data: Any, out: StrPath, *, overwrite: bool = False, **options: Unpa
     stages.convert(data, out, Options.of("convert", options, ConvertOptions), overwrite, reuse=False)
 
 
-def _solve(data: Any, request: Request) -> Any:
+def solve(data: Any, request: Request) -> Any:
     folder = request.options.checkpoint
     folders = [] if folder is None or folder is False else [output_for(data, folder, None)]
     with opened(data, request.options, request.expected, folders) as found:

@@ -1,5 +1,6 @@
 """`dkselect.KMeans`: scikit-learn's estimator protocol in front of `fit` and `select_k`."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from dkselect.passes.runner import Runner
 from dkselect.results.model import Model
 from dkselect.results.selection import Selection
 from dkselect.sources import open_source
+from dkselect.sweep.request import Request
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -164,7 +166,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if isinstance(self.n_clusters, Real):
             if self.criterion != "auto":
                 raise OptionError(f'criterion={self.criterion!r} needs n_clusters="auto" or a range of K.')
-            return None, api.fit(rows, self.n_clusters, **options)  # type: ignore[arg-type]
+            # A report's projection would add a third to a small fit.
+            return None, api.solve(rows, replace(Request.for_fit(self.n_clusters, options), projects=False))  # type: ignore[arg-type]
         searched: dict[str, Any] = {} if _is_auto(self.n_clusters) else {"k": self.n_clusters}
         selection = api.select_k(rows, criterion=self.criterion, **searched, **options)
         return selection, selection.model

@@ -77,12 +77,8 @@ class Labeller:
             return Labelled(labels, squares, None)
         counts = np.bincount(nearest + 1, minlength=len(self.ids) + 1)
         sse = squares.sum(where=nearest >= 0) if counts[0] else squares.sum()
-        if counts[0] or self.space.spherical:
-            moments = self.space.moments(Block(rows, 0))
-            totals = moments.mean * moments.n_valid
-        else:
-            totals = np.einsum("ij->j", rows, dtype=np.float64)
-        tally = Tally(counts[1:], int(counts[0]), float(sse), totals)
+        moments = self.space.moments(Block(rows, 0))
+        tally = Tally(counts[1:], int(counts[0]), float(sse), moments.mean * moments.n_valid)
         return Labelled(labels, np.sqrt(squares, out=squares), tally)
 
     def label_matrix(self, rows: NDArray[Any]) -> NDArray[np.int32]:

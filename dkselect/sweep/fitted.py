@@ -45,7 +45,7 @@ class Fitted:
     resumed: bool
 
     def model(self, k: int) -> Model:
-        return self._portrayed([self._model(k)])[k]
+        return self._portrayed([self._model(k)])[k] if self.request.projects else self._model(k)
 
     def _model(self, k: int) -> Model:
         fit, ids, mapping = self._ordered[k], np.arange(k, dtype=np.int32), None

@@ -38,6 +38,7 @@ class Request:
 
     start: (k0, n_features) the centres that `init` gave, those of `earlier` if it was a model.
     open: `k` is only where the sweep starts.
+    projects: the result is to have a projection for its report.
     """
 
     k: int | tuple[int, ...]
@@ -45,6 +46,7 @@ class Request:
     start: Floats | None = None
     earlier: Model | None = None
     open: bool = False
+    projects: bool = True
 
     @classmethod
     def for_fit(cls, k: int | None, given: Mapping[str, Any]) -> Self:

@@ -97,7 +97,7 @@ def test_lazy_input_gives_lazy_results_and_a_small_pickle(blobs, kind):
     for result, expected in zip(results, (eager.labels_, eager.labels_, eager.transform(rows)), strict=True):
         np.testing.assert_allclose(result.compute(), expected)
     assert fitted.score(lazy, sample_weight=weights) == pytest.approx(-eager.inertia_)
-    assert len(pickle.dumps(fitted)) < 15_000
+    assert len(pickle.dumps(fitted)) < 10_000
     assert hasattr(fitted, "labels_")
 
 

@@ -10,7 +10,7 @@ from dkselect.core.text import is_secret
 from dkselect.errors import DataError
 from dkselect.sources.base import Context
 from dkselect.sources.tables.columns import examined
-from dkselect.sources.tables.levels import as_text
+from dkselect.sources.tables.levels import as_text, joined
 from dkselect.sources.tables.table import NUMBERS, TEXT, Piece, Table
 
 # Each level is a feature, so the limit for a column that is named; and for one that "auto" takes in.
@@ -81,7 +81,11 @@ def kind_of(table: Table, name: str) -> str:
 
 
 def _distinct(pieces: Iterable[Piece], name: str) -> set[str]:
-    arrays = (as_text(piece.values[name]).unique().drop_null() for piece in pieces if piece.n_rows)
+    arrays = (
+        as_text(joined([piece.values[name]]).unique()).unique().drop_null()
+        for piece in pieces
+        if piece.n_rows
+    )
     return {level for array in arrays for level in array[: MOST_LEVELS + 1].to_pylist()}
 
 

@@ -17,8 +17,8 @@ def flags(array: Any, levels: Sequence[str]) -> NDArray[np.float32]:
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         # A CSV file that has only the code 01 is read as numbers.
         places = {_as_number(level): place for level, place in places.items()} | places
-    encoded = as_text(array).dictionary_encode(null_encoding="encode")
-    values = encoded.dictionary.to_pylist()
+    encoded = array.dictionary_encode(null_encoding="encode")
+    values = as_text(encoded.dictionary).to_pylist()
     choices = np.vstack([np.eye(len(levels) + 1, len(levels)), np.full(len(levels), np.nan)])
     chosen = [-1 if value is None else places.get(value, len(levels)) for value in values]
     return choices.astype(np.float32)[np.array(chosen, np.intp)].take(np.asarray(encoded.indices), axis=0)

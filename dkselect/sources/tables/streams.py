@@ -105,6 +105,7 @@ class StreamTable(Table):
             self._extents.append({name: self._spool.put(_packed(column)) for name, column in columns.items()})
             self._nullable.update(name for name, column in columns.items() if column.null_count)
             self._starts.append(self._starts[-1] + len(part))
+        pa.default_memory_pool().release_unused()
 
     def count(self) -> int:
         return self._starts[-1]
