@@ -21,6 +21,7 @@ from matrix.common import DOCS, Bench, machine  # noqa: E402
 
 SECTIONS = {
     "machine": machine,
+    "samplers": sweeps.samplers,
     "headline": sweeps.headline,
     "shapes": sweeps.shapes,
     "small": sweeps.small,

@@ -29,12 +29,22 @@ def intelex(rows, k):
     return KMeans(k, n_init=1, random_state=0).fit(rows).cluster_centers_
 
 
-def faiss(rows, k):
+def scikit_learn_sampled(rows, k):
+    from sklearn.cluster import KMeans
+
+    sample = rows[np.random.default_rng(0).choice(len(rows), min(len(rows), 16_384), replace=False)]
+    model = KMeans(k, n_init=3, random_state=0).fit(sample)
+    model.score(rows)
+    return model.cluster_centers_
+
+
+def faiss(rows, k, restarts=False):
     """Trains on its own subsample, then scores all rows, without which there is no SSE curve."""
     import faiss
 
     rows = np.ascontiguousarray(rows, np.float32)
-    model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1)
+    options = {"nredo": 3, "init_method": faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS} if restarts else {}
+    model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1, **options)
     model.train(rows)
     model.index.search(rows, 1)
     return model.centroids
@@ -53,7 +63,9 @@ PEERS = {
     "scikit-learn": scikit_learn,
     "scikit-learn, 10 starts": partial(scikit_learn, n_init=10),
     "scikit-learn-intelex": intelex,
+    "scikit-learn, sampled": scikit_learn_sampled,
     "faiss": faiss,
+    "faiss, restarted": partial(faiss, restarts=True),
     "dask-ml": dask_ml,
 }
 

@@ -1,9 +1,11 @@
-"""K = 1..20, with every default, beside a loop over each peer."""
+"""K = 1..20, with every other default, beside a loop over each peer."""
 
 import shutil
 
 import numpy as np
 from matplotlib.figure import Figure
+from sklearn.datasets import load_sample_images
+from sklearn.feature_extraction.image import extract_patches_2d
 
 import dkselect
 from matrix import peers
@@ -28,8 +30,8 @@ def ours(bench, rows):
     shutil.rmtree(bench.scratch / "rows.zarr", ignore_errors=True)
     path = store(bench.scratch / "rows.zarr", rows)
     np.save(bench.scratch / "rows.npy", rows)
-    dkselect.select_k(path)
-    seconds, result = timed(lambda: dkselect.select_k(path))
+    dkselect.select_k(path, KS)
+    seconds, result = timed(lambda: dkselect.select_k(path, KS))
     return seconds, result, true_sse(rows, centers_of(result))
 
 
@@ -40,6 +42,35 @@ def rival(bench, name, rows, seconds, sse, limit):
     done = len(found.centers)
     above = excess(true_sse(rows, found.centers), sse[:done]) if done else "none"
     return found, ratio, above + ("" if found.finished else f", to K = {done}")
+
+
+def samplers(bench):
+    inputs = [
+        ("NYC flights", lambda: np.load(bench.data / "large/nyc_flights.npy")),
+        ("skin", lambda: np.load(bench.data / "large/skin.npy")),
+        ("photo patches", lambda: _patches(6)),
+        ("photo patches", lambda: _patches(3)),
+        ("sentence embeddings", lambda: _embeddings(bench.data / "labelled")),
+        ("blobs", lambda: blobs(4_000_000, 32)),
+    ]
+    yield "Data", "Ours", "Passes", "faiss", "Its SSE above ours", "scikit-learn", "Its SSE above ours"
+    for name, make in inputs:
+        rows = make()
+        seconds, result, sse = ours(bench, rows)
+        names = "faiss, restarted", "scikit-learn, sampled"
+        rivals = [rival(bench, peer, rows, seconds, sse, 50 * seconds)[1:] for peer in names]
+        yield f"{shape(*rows.shape)}, {name}", duration(seconds), result.passes, *rivals[0], *rivals[1]
+
+
+def _patches(side):
+    photos = (extract_patches_2d(photo, (side, side)) for photo in load_sample_images().images)
+    return np.concatenate(list(photos), dtype=np.float32).reshape(-1, 3 * side**2)
+
+
+def _embeddings(folder):
+    names = "banking77", "clinc150", "hwu64", "snips", "agnews"
+    rows = np.concatenate([np.load(folder / f"{name}.npz")["X"] for name in names], dtype=np.float32)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def headline(bench):
@@ -88,7 +119,7 @@ def small(bench):
     ):
         rows = blobs(*size, "float64", k=8, seed=seed)
         sides = (
-            lambda rows=rows: centers_of(dkselect.select_k(rows)),
+            lambda rows=rows: centers_of(dkselect.select_k(rows, KS)),
             lambda rows=rows: [peers.scikit_learn(rows, k) for k in KS],
         )
         (own, theirs), found = in_turns(sides, 15)
