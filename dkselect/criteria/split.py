@@ -26,7 +26,10 @@ def prepare(
     copied = len(firsts) < len(rows) and log_cells > 1.5 * np.log(len(firsts))
     if copied:
         # The mean is clipped, so that one much-repeated row, such as a background, devalues no others.
-        origins, independent = firsts[originals], 1 / np.minimum(copies, np.quantile(copies, 0.9)).mean()
+        origins, independent = (
+            firsts[originals],
+            1 / float(np.minimum(copies, np.quantile(copies, 0.9)).mean()),
+        )
     else:
         origins, independent = np.arange(len(rows)), 1.0
 

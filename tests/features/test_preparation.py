@@ -130,3 +130,10 @@ def test_bad_input_names_the_column(customers, options, error, message):
             2,
             **options,
         )
+
+
+def test_spellings_of_a_level_are_one_level():
+    table = pd.DataFrame({"answer": ["Oui", "oui.", "\u00c9t\u00e9", "E\u0301te\u0301", "a", "A"] * 5})
+    model = dkselect.fit(table, 4, features=["answer"])
+    assert model.sizes.tolist() == [10, 10, 5, 5]
+    assert model.predict(pd.DataFrame({"answer": ["OUI", "Oui"]})).nunique() == 1

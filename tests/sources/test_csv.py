@@ -346,3 +346,14 @@ def test_a_kept_column_is_text_if_numbers_would_merge_its_cells(saved, tmp_path,
 def test_an_endless_line_is_refused(saved, small_chunks, top):
     with pytest.raises(DataError, match="limit"):
         read(saved(gzip.compress((top + "1.5 " * 2**22).encode(), 1), "data.csv.gz"))
+
+
+@pytest.mark.parametrize("last", ["Total,6.5,", "sum:,,60", ",6.5,60"])
+def test_a_row_of_totals_is_not_clustered(tmp_path, last):
+    (path := tmp_path / "sales.csv").write_text(rows := "shop,x,y\na,1.5,10\nb,2,20\nc,3,30\n")
+    assert dkselect.fit(path, 1).n_rows == 3
+    path.write_text(f"{rows}Total,7,61\n")
+    assert dkselect.fit(path, 1).n_rows == 4
+    path.write_text(f"{rows}{last}\n")
+    with pytest.raises(DataError, match="holds totals"):
+        dkselect.fit(path, 1)

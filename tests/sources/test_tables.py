@@ -274,7 +274,10 @@ def test_an_empty_input_gives_an_empty_output_with_the_schema(frame, model, tmp_
     lazy = dd.from_pandas(frame, 2)
     for data in (frame[:0], tmp_path / "t.parquet", lazy[lazy["x"] > 1e9]):
         model.write_labels(data, tmp_path / "out", keep=["kind"], distance=True, overwrite=True)
-        assert pq.read_table(tmp_path / "out").equals(pq.read_table(tmp_path / "full")[:0])
+        empty, full = (pq.read_table(tmp_path / name) for name in ("out", "full"))
+        # Under pandas 2, Dask widens the offsets of text.
+        assert len(empty) == 0
+        assert str(empty.schema).replace("large_", "") == str(full.schema).replace("large_", "")
         assert np.asarray(model.predict(data)).shape == (0,)
 
 

@@ -10,11 +10,13 @@ from dkselect.core.text import is_secret
 from dkselect.errors import DataError
 from dkselect.sources.base import Context
 from dkselect.sources.tables.columns import examined
-from dkselect.sources.tables.levels import as_text, joined
+from dkselect.sources.tables.levels import as_text, joined, spelling
 from dkselect.sources.tables.table import NUMBERS, TEXT, Piece, Table
 
 # Each level is a feature, so the limit for a column that is named; and for one that "auto" takes in.
 MOST_LEVELS, FEW_LEVELS = 256, 20
+# Cells are free text from these mean numbers of words on: if they seldom repeat, and even if they do.
+_PHRASE, _SENTENCE = 1.5, 5
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ def find_levels(
         return {}
     parts = table.parts(names, (), 8 * len(names)).then(partial(_levels, names))
     levels = {}
-    for name, found in context.reduce("Finding levels", parts).found.items():
-        if name in optional and not 1 < len(found) <= FEW_LEVELS:
+    for name, spelt in context.reduce("Finding levels", parts).found.items():
+        found = {spelling(level): level for level in sorted(spelt, reverse=True)}.values()
+        if name in optional and not (1 < len(found) <= FEW_LEVELS and len(spelt) <= MOST_LEVELS):
             continue
-        if not 0 < len(found) <= MOST_LEVELS:
+        if not 0 < len(spelt) <= MOST_LEVELS:
             raise DataError(
                 f'{table.name}, column "{name}" has {f"more than {MOST_LEVELS}" if found else "no"} levels, '
                 "so it can't be a category. Merge its rare levels, or leave it out and pass it to --describe."
@@ -76,8 +79,9 @@ def kind_of(table: Table, name: str) -> str:
     heads = (as_text(piece.values[name]).drop_null()[:4096].to_pylist() for piece in table.scan([name]))
     cells = next(filter(None, heads), [""])
     distinct = set(cells)
-    wordy = np.mean([len(cell.split()) for cell in distinct]) >= 2.5
-    return "text" if wordy and len(distinct) > min(MOST_LEVELS, max(FEW_LEVELS, len(cells) / 4)) else "levels"
+    n_words = np.mean([len(cell.split()) for cell in distinct])
+    varied = len(distinct) > min(MOST_LEVELS, max(FEW_LEVELS, len(cells) / 4))
+    return "text" if n_words >= (_PHRASE if varied else _SENTENCE) else "levels"
 
 
 def _distinct(pieces: Iterable[Piece], name: str) -> set[str]:

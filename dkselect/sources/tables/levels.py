@@ -1,5 +1,6 @@
 """A column's cells as text, and as one flag for each of its levels."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,15 +14,21 @@ from dkselect.sources.tables.numbers import plain_array
 def flags(array: Any, levels: Sequence[str]) -> NDArray[np.float32]:
     """(n, n_levels): all 0 for another level, and all NaN for a null."""
     array = _arrow(array)
-    places = {level: place for place, level in enumerate(levels)}
+    places = {spelling(level): place for place, level in enumerate(levels)}
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         # A CSV file that has only the code 01 is read as numbers.
         places = {_as_number(level): place for level, place in places.items()} | places
     encoded = array.dictionary_encode(null_encoding="encode")
     values = as_text(encoded.dictionary).to_pylist()
     choices = np.vstack([np.eye(len(levels) + 1, len(levels)), np.full(len(levels), np.nan)])
-    chosen = [-1 if value is None else places.get(value, len(levels)) for value in values]
+    chosen = [-1 if value is None else places.get(spelling(value), len(levels)) for value in values]
     return choices.astype(np.float32)[np.array(chosen, np.intp)].take(np.asarray(encoded.indices), axis=0)
+
+
+def spelling(level: str) -> str:
+    """What is the same in "Yes", "yes" and "YES.". A single letter keeps its case, as it may be a code."""
+    level = unicodedata.normalize("NFKC", level)
+    return level.casefold().removesuffix(".") if sum(map(str.isalpha, level)) > 1 else level
 
 
 def as_text(array: Any) -> pa.Array:

@@ -149,7 +149,11 @@ class ParquetTable(Table):
             or (pa.types.is_floating(kind) and any(map(pa.types.is_integer, kinds)))
         ):
             raise DataError(self._difference(name))
-        return pa.field(name, kind, nullable=any(name not in member.complete for member in self._members))
+        return pa.field(
+            name,
+            pa.string() if pa.types.is_null(kind) else kind,
+            nullable=any(name not in member.complete for member in self._members),
+        )
 
     def _kinds(self, name: str) -> list[pa.DataType]:
         return [kind for kind in self._types[name] if not pa.types.is_null(kind)] or [pa.null()]

@@ -154,7 +154,9 @@ def _recut(batches: Iterable[Any]) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         held.append(pa.table(batch))
         if not step:
-            row_bytes = max(8, batch.nbytes // len(batch))
+            row_bytes = max(
+                8, sum(each.cast(without_views(each.type)).nbytes for each in batch.columns) // len(batch)
+            )
             step = 1 << (rows_per_part(2**40, row_bytes, batch.num_columns).bit_length() - 1)
         if (n_held := n_held + len(batch)) >= step:
             whole, n_held = pa.concat_tables(held), n_held % step

@@ -165,8 +165,10 @@ def describe(name: str, kind: pa.DataType, aside: str | None = None) -> Column:
 
 def without_views(kind: pa.DataType) -> pa.DataType:
     """polars gives text as views, which few of Arrow's functions take, and whose slices hold all the text."""
-    if pa.types.is_dictionary(kind) and (values := without_views(kind.value_type)) != kind.value_type:
-        return pa.dictionary(kind.index_type, values)
+    if pa.types.is_dictionary(kind):
+        # Its categories have unsigned codes, which pandas can't read through older releases of Arrow.
+        codes = pa.int32() if pa.types.is_unsigned_integer(kind.index_type) else kind.index_type
+        return pa.dictionary(codes, without_views(kind.value_type), kind.ordered)
     return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 

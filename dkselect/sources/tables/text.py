@@ -1,5 +1,6 @@
 """CSV files as one table: parsed once, into a temporary file from which any column can be read back."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +31,9 @@ class _Chunk:
     first: int
     n_rows: int
     extents: np.ndarray[Any, Any]
+
+
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt):?")
 
 
 class _DecimalCommas(Exception):
@@ -63,7 +67,6 @@ class CsvTable(Table):
         self.notes = tuple(
             notes if len(notes) < 5 else [*notes[:3], f"Also {len(notes) - 3:,} such remarks."]
         )
-        self._positions = {name: j for j, name in enumerate(self._counts)}
         # A separator at the end of each line makes no column.
         self.names = [
             name
@@ -81,6 +84,7 @@ class CsvTable(Table):
             if not self._counts:
                 self._counts = {name: CellCounts(name, self._decimal) for name in names}
                 self._unnamed = {name for name, given in zip(names, dialect.names, strict=True) if not given}
+                self._positions = {name: j for j, name in enumerate(names)}
             if differing := sorted(self._counts.keys() ^ names):
                 raise DataError(
                     f"The files' columns differ: only one of {first_file.name} and {file.name} has "
@@ -95,10 +99,31 @@ class CsvTable(Table):
                     self._store(dict(zip(names, chunk.cells, strict=True)), chunk.lines, file.name, n_rows)
                     n_rows += len(chunk.lines)
                     self._judge_marks(dialect.sep)
+        if n_rows > 2:
+            self._refuse_totals([chunk for chunk in self._chunks if chunk.place == file.name])
         if not n_hollow:
             return dialect.notes
         where = f"{n_hollow:,} in {file.name}, from line {first_hollow:,}"
         return *dialect.notes, f"Lines of bare separators count as blank and get no label ({where})."
+
+    def _refuse_totals(self, chunks: list[_Chunk]) -> None:
+        """A file's last row that sums the others: in one column if it says so, in two if it has a blank."""
+        last = [self._cells(chunks[-1], name)[-1].as_py().strip() for name in self._counts]
+        needed = 1 if any(map(_TOTAL.fullmatch, last)) else 2 if "" in last else 0
+        for position in range(len(last)) if needed else ():
+            parts = [np.frombuffer(self._spool.get(*chunk.extents[position, 0])) for chunk in chunks]
+            values = np.concatenate(parts) if len(parts[-1]) else np.zeros(1)
+            summed = (
+                values[-1]
+                and np.count_nonzero(values) > 2
+                and np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0)
+            )
+            if summed and not (needed := needed - 1):
+                raise DataError(
+                    f"The last row of {chunks[-1].place} holds totals, as in "
+                    f'"{list(self._counts)[position]}". '
+                    "Remove that line."
+                )
 
     def _judge_marks(self, sep: str) -> None:
         """Unless the user named the decimal mark, go by the cells that can be read in only one way."""

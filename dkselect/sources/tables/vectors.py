@@ -94,10 +94,8 @@ def _from_spark(array: pa.StructArray) -> tuple[NDArray[Any], Callable[[], NDArr
     sizes = np.where(sparse, numbers(parts["size"]), given)
 
     def values() -> NDArray[Any]:
-        stored, counts, spans = (
-            numbers(parts["values"].flatten()),
-            *np.nan_to_num([given, sizes]).astype(np.int64),
-        )
+        stored = numbers(parts["values"].flatten())
+        counts, spans = (np.nan_to_num(each).astype(np.int64) for each in (given, sizes))
         if not sparse.any():
             return stored
         places = np.arange(len(stored)) - np.repeat(np.cumsum(counts) - counts, counts)
