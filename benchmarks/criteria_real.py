@@ -43,7 +43,7 @@ def subsets(folder, seed):
 
 
 def kneedle(ks, sse):
-    """The point farthest below the chord (Satopää and others, 2011)."""
+    """The point farthest below the chord."""
     return ks[np.argmax((sse[0] - sse) / (sse[0] - sse[-1]) - (ks - ks[0]) / (ks[-1] - ks[0]))]
 
 

@@ -14,7 +14,7 @@ _CAPACITY = 2048
 
 @dataclass(frozen=True)
 class Sketch:
-    """The compactors of Manku, Rajagopalan and Lindsay (1998). `+` merges two.
+    """Sorted values, thinned by half whenever a level is full. `+` merges two.
 
     count, total: of the finite values, exactly.
     levels: each value on level L stands for 2**L.

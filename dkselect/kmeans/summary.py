@@ -1,6 +1,6 @@
 """From all the rows to a few thousand that stand for them: the scan, and the weighted summary."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ _MOST_ROUNDS = 4
 class Scan:
     """The data's statistics, and a uniform sample of its valid rows.
 
-    pixels: of a map, what `Raster.pick` gave for each block.
+    pixels: of a map, what `Raster.pick` gave for each block; for all as one, once the scan is done.
     """
 
     moments: Moments
@@ -73,7 +73,8 @@ def scan(data: Dataset, size: int, space: Space, seed: int) -> Scan:
         found = data.reduce("Scanning", step, sample_bytes // 4)
         n_weighted = found.moments.n_weighted
         if n_rows == n_weighted or len(found.sample.keys) >= min(n_weighted, size // 3):
-            return replace(found, sample=found.sample.shuffled())
+            pixels = [list(map(np.concatenate, zip(*found.pixels, strict=True)))] if raster else []
+            return Scan(found.moments, found.sample.shuffled(), pixels)
         n_rows = n_weighted
 
 

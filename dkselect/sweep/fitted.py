@@ -94,7 +94,7 @@ class Fitted:
         for model, description in zip(models, described, strict=True):
             centers, image = space.prepare(model.centers), None
             if raster:
-                pixels, cells = map(np.concatenate, zip(*self.scan.pixels, strict=True))
+                pixels, cells = self.scan.pixels[0]
                 image = raster.image(pixels, space.codebook(centers).label(space.prepare(cells)))
             projection = project(rows, weights, centers, space) if len(rows) else None
             portrayed[model.k] = replace(model, portrait=Portrait(projection, image, description))

@@ -137,3 +137,19 @@ def test_spellings_of_a_level_are_one_level():
     model = dkselect.fit(table, 4, features=["answer"])
     assert model.sizes.tolist() == [10, 10, 5, 5]
     assert model.predict(pd.DataFrame({"answer": ["OUI", "Oui"]})).nunique() == 1
+
+
+def test_a_prepared_map_resumes_to_the_same_result(tmp_path):
+    cube = np.random.default_rng(0).lognormal(size=(200, 200, 3))
+    cube[:9, :, 0] = np.nan
+    options = {"feature_dim": 2, "transform": "auto", "missing": "impute"}
+
+    def interrupt(event):
+        if event.stage == "Lloyd step 2":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        dkselect.fit(cube, 5, checkpoint=tmp_path, progress=interrupt, **options)
+    resumed, whole = dkselect.fit(cube, 5, checkpoint=tmp_path, **options), dkselect.fit(cube, 5, **options)
+    assert (resumed.resumed, resumed.model_id) == (True, whole.model_id)
+    np.testing.assert_array_equal(resumed.portrait.map, whole.predict(cube))
