@@ -7,7 +7,6 @@ from collections.abc import Container
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from dkselect.report.view import Sweep as Sweep
 from dkselect.report.view import View
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from functools import cache, partial
 from typing import Any
 
-from dkselect.features.space import Space as Space
 from dkselect.kmeans import lloyd, summary
 from dkselect.kmeans.starts import choose_starts
 from dkselect.passes.dataset import Dataset

@@ -90,12 +90,13 @@ class Fitted:
         space, sample, raster = self.space, self.scan.sample, self.scan.pixels and self.found.source.raster()
         rows, weights = space.as_centers(sample.rows), sample.weights if self._weighted else None
         described = descriptions(models, self.found) if self.found.options.describes else [None] * len(models)
+        if raster:
+            pixels, cells = self.scan.pixels[0]
+            cells = space.prepare(cells)
         portrayed = {}
         for model, description in zip(models, described, strict=True):
-            centers, image = space.prepare(model.centers), None
-            if raster:
-                pixels, cells = self.scan.pixels[0]
-                image = raster.image(pixels, space.codebook(centers).label(space.prepare(cells)))
+            centers = space.prepare(model.centers)
+            image = raster.image(pixels, space.codebook(centers).label(cells)) if raster else None
             projection = project(rows, weights, centers, space) if len(rows) else None
             portrayed[model.k] = replace(model, portrait=Portrait(projection, image, description))
         return portrayed

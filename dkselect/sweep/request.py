@@ -26,7 +26,7 @@ from dkselect.storage.identity import digest
 from dkselect.storage.location import Location, redact
 from dkselect.storage.records import plain
 
-# An open range starts with these, and may go up to the most: a dozen sampled rows for each cluster.
+# An open range starts with these, and may go up to the most.
 FIRST_KS, MOST_OPEN = range(1, 21), 1280
 _DECIDING = tuple(field.name for field in fields(Options) if field.name not in (*RUNNING, "checkpoint"))
 _MOST_KS = 2**20

@@ -14,24 +14,17 @@ from typing import Any
 import numpy as np
 
 from dkselect.core.blocks import Block, Schema
-from dkselect.core.options import CSV as CSV
 from dkselect.core.options import Options
 from dkselect.core.text import unknown
 from dkselect.errors import DataError
-from dkselect.errors import OptionError as OptionError
 from dkselect.kernels import scan
 from dkselect.kernels.types import Floats
 from dkselect.sources.arrays.bundle import CONVERTED, Bundle, Variable
-from dkselect.sources.arrays.bundle import variable_of as variable_of
 from dkselect.sources.arrays.layout import Layout, arrange, describe, field_of
-from dkselect.sources.arrays.npy import NpyFile as NpyFile
 from dkselect.sources.arrays.reader import Field
 from dkselect.sources.arrays.source import ArraySource
 from dkselect.sources.arrays.stored import Memory
 from dkselect.sources.base import Context, aligned_weights, check_limits
-from dkselect.storage import files as files
-from dkselect.storage.location import Location as Location
-from dkselect.storage.retry import retrying as retrying
 
 
 def open_array(
