@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.kernels.nearest import EXTRA, Book, frame, new_panels, new_scratch, pack, visit
+from dkselect.kernels.nearest import Book, new_scratch, visit
+from dkselect.kernels.screen import new_panels, pack
+from dkselect.kernels.sums import EXTRA, teams_of
 from dkselect.kernels.tiles import EVERY_ROW, aligned, as_rows, padded
 from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import PANEL, SPAN
@@ -35,16 +37,16 @@ class Codebook:
         self._spherical = spherical
         scaled = padded(centers)
         scaled *= self._factor
-        if ks is None:
+        if ks is None or len(ks) == 1:
             slots = np.arange(n_centers, dtype=np.int32)
         else:
             # Models of neighbouring K often agree on a cluster to the last bit; it is then scored once.
             seen: dict[bytes, int] = {}
             slots = np.array([seen.setdefault(center.tobytes(), len(seen)) for center in scaled], np.int32)
         bounds = np.cumsum([0, *(ks or [n_centers])], dtype=np.int32)
-        panels = new_panels(int(slots.max()) + 1, self._n_features)
-        self._book = Book(scaled, bounds, slots, panels, *frame(scaled))
-        pack(self._book)
+        panels = new_panels(int(slots.max()) + 1, self._n_features, scaled)
+        self._book, self._teams = Book(scaled, bounds, slots, panels), teams_of(ks or [n_centers])
+        pack(scaled, slots, panels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codebook, self._arguments
@@ -83,9 +85,8 @@ class Codebook:
         totals = aligned(n_centers if summed else 0, width + EXTRA)
         labels, distances = np.empty((n_labels, len(rows)), np.int32), np.empty((n_distances, len(rows)))
         staged = as_rows(rows, weights, self._factor, self._spherical)
-        visit(
-            staged, EVERY_ROW, book, new_scratch(len(book.panels) * PANEL, width), totals, labels, distances
-        )
+        scratch = new_scratch(len(book.panels.floats) * PANEL, width, self._teams, len(rows))
+        visit(staged, EVERY_ROW, book, scratch, totals, labels, distances)
         return totals, labels, distances
 
 

@@ -6,21 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.nearest import (
-    EXTRA,
-    Book,
-    Scratch,
-    add,
-    distance,
-    frame,
-    new_panels,
-    new_scratch,
-    pack,
-    visit,
-)
+from dkselect.kernels.nearest import Book, Scratch, new_scratch, visit
+from dkselect.kernels.screen import new_panels, pack
+from dkselect.kernels.sums import EXTRA, add, distance, teams_of
 from dkselect.kernels.tiles import Rows, aligned, as_rows, padded
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import PANEL, SPAN, load, splat, store, total
+from dkselect.kernels.vectors import SPAN, load, splat, store, total
 
 # A run is given up if this many more steps like its last would not take it under the bar. Gains shrink from
 # step to step, so a run that falls short by that much seldom gets there.
@@ -66,10 +57,12 @@ class Points:
         self.rows = self._padded[:, : self.n_features]
         width = self._padded.shape[1]
         self._rows = as_rows(self._padded, self.weights, np.ones((1, width)), False)
-        self._frame = frame(self._padded)
         self._centers, self._totals = aligned(most, width), aligned(most, width + EXTRA)
-        self._slots, self._panels = np.arange(most, dtype=np.int32), new_panels(most, self.n_features)
-        self._scratch, self._spare = new_scratch(most, width), self._ranking()
+        self._slots, self._panels = (
+            np.arange(most, dtype=np.int32),
+            new_panels(most, self.n_features, self._padded),
+        )
+        self._scratch, self._spare = new_scratch(most, width, teams_of([most])), self._ranking()
         self._bounds = _Bounds(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
 
     def lloyd(self, centers: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
@@ -80,8 +73,7 @@ class Points:
         k = len(centers)
         if self.spherical:
             centers = centers / np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), 1e-300)
-        bounds, panels = np.array([0, k], np.int32), self._panels[: -(-k // PANEL)]
-        book = Book(self._hold(centers), bounds, self._slots, panels, *self._frame)
+        book = Book(self._hold(centers), np.array([0, k], np.int32), self._slots, self._panels.first(k))
         totals, (ranks, distances) = self._totals[:k], self._spare
         state = (self._rows, self._padded, book, self._scratch, self._bounds, totals, ranks, distances)
         sse = _descend(*state, self.spherical, tol, max_steps, bar)
@@ -177,7 +169,7 @@ def _descend(
         for c in range(len(centers)):
             for j in range(0, width + EXTRA, SPAN):
                 store(totals, c, j, splat(0.0))
-        pack(book)
+        pack(centers, book.slots, book.panels)
         visit(rows, bounds.chosen[:0], book, scratch, totals, ranks, distances)
         sse = weight = next_gain = 0.0
         for c in range(len(centers)):
@@ -212,7 +204,7 @@ def _descend(
                 n_chosen += margins[i] < 0
             if n_chosen == 0:
                 break
-            pack(book)
+            pack(centers, book.slots, book.panels)
             visit(rows, bounds.chosen[:n_chosen], book, scratch, totals[:0], bounds.ranks, bounds.distances)
             for n in range(n_chosen):
                 i = np.int64(bounds.chosen[n])

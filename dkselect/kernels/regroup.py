@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.nearest import distance
+from dkselect.kernels.sums import distance
 from dkselect.kernels.tiles import aligned, padded
 from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, load, store

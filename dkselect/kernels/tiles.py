@@ -16,9 +16,11 @@ NO_WEIGHTS = np.empty(0)
 EVERY_ROW = np.empty(0, np.int32)
 
 
-def aligned(n_rows: int, width: int, dtype: type[Any] = np.float64) -> NDArray[Any]:
-    """A matrix of zeros that starts on a cache line, so that no vector straddles two."""
-    buffer = np.zeros(n_rows * width * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+def aligned(n_rows: int, width: int, dtype: type[Any] = np.float64, *, zeros: bool = True) -> NDArray[Any]:
+    """A matrix that starts on a cache line, so that no vector straddles two."""
+    buffer = (np.zeros if zeros else np.empty)(
+        n_rows * width * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8
+    )
     address = ctypes.addressof(ctypes.c_char.from_buffer(buffer.data))
     return np.ndarray((n_rows, width), dtype, buffer, -address % _CACHE_LINE)
 

@@ -1,11 +1,13 @@
 """Explicit SIMD for numba, on generic LLVM vectors that are lowered to whatever CPU is at hand.
 
 A float64 vector holds `SPAN` neighbouring features of one row. A float32 or int32 vector holds one value
-for each of the `TILE` rows of a tile. Both take `+`, `-`, `*`, `<` and `==`, with each other or a scalar.
+for each of the `TILE` rows of a tile. Floats take `+`, `-`, `*`, `/`, `<` and `==`, with each other or a
+scalar; integers take `+` and `*`, which wrap around.
 """
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -23,7 +25,7 @@ LANES = 16 if _AVX512 else 8
 TILE = 64 if _AVX512 else 16
 PANEL = 6
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
@@ -43,13 +45,13 @@ def _vector_of(dtype: Any) -> Vector:
     return Vector(dtype, SPAN if dtype == types.float64 else TILE)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(order)), list(order)))
+def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(order)), list(order)))
 
 
-def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
-    return _shuffle(builder, one, one, [0] * lanes)
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0))
+    return shuffle(builder, one, one, [0] * lanes)
 
 
 def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> list[Any]:
@@ -58,27 +60,27 @@ def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence
     return [
         value
         if isinstance(kind, Vector)
-        else _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+        else broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
 
-def _address(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
+def address_of(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
     """Of `array[i, j]`, given those three, in a C-contiguous matrix."""
     array = context.make_array(kinds[0])(context, builder, values[0])
     i, j = (context.cast(builder, values[n], kinds[n], types.int64) for n in (1, 2))
     return builder.gep(array.data, [builder.add(builder.mul(i, builder.extract_value(array.shape, 1)), j)])
 
 
-def _read(builder: Any, address: Any, vector: Any) -> Any:
+def read(builder: Any, address: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
 
 
-def _write(builder: Any, address: Any, value: Any) -> None:
+def write(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
@@ -99,10 +101,17 @@ def _define(operation: Any, emit: Callable[..., Any], *, compares: bool = False)
         return emit(builder, *_operands(context, builder, signature.args, values))
 
 
-# "contract" lets a product and a sum fuse. Nothing is reordered, and NaN keeps its meaning.
-_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+def _arithmetic(name: str, builder: Any, a: Any, b: Any) -> Any:
+    if isinstance(a.type.element, ir.IntType):
+        return getattr(builder, name)(a, b)
+    # "contract" lets a product and a sum fuse. Nothing is reordered, and NaN keeps its meaning.
+    return getattr(builder, f"f{name}")(a, b, flags=["contract"])
+
+
+_define(operator.add, partial(_arithmetic, "add"))
+_define(operator.sub, partial(_arithmetic, "sub"))
+_define(operator.mul, partial(_arithmetic, "mul"))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
 
@@ -111,7 +120,7 @@ _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), com
 def splat(typing: Any, scalar: Any) -> Any:
     """A vector with `scalar` in every lane."""
     vector = _vector_of(scalar)
-    return vector(scalar), lambda context, builder, _, values: _splat(builder, values[0], vector.lanes)
+    return vector(scalar), lambda context, builder, _, values: broadcast(builder, values[0], vector.lanes)
 
 
 @intrinsic
@@ -120,8 +129,8 @@ def load(typing: Any, array: Any, i: Any, j: Any) -> Any:
     vector = _vector_of(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature.args, values)
-        return _read(builder, address, context.get_value_type(vector))
+        address = address_of(context, builder, signature.args, values)
+        return read(builder, address, context.get_value_type(vector))
 
     return vector(array, types.int64, types.int64), emit
 
@@ -129,7 +138,7 @@ def load(typing: Any, array: Any, i: Any, j: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, i: Any, j: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _write(builder, _address(context, builder, signature.args, values), values[3])
+        write(builder, address_of(context, builder, signature.args, values), values[3])
 
     return types.void(array, types.int64, types.int64, vector), emit
 
@@ -149,9 +158,25 @@ def bits(typing: Any, mask: Any) -> Any:
     """An int64 whose bit i is lane i of `mask`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), _I64)
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), I64)
 
     return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, number: Any) -> Any:
+    """The place of the lowest bit that is set in an int64."""
+    return number(number), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def root(typing: Any, vector: Any) -> Any:
+    """The square root of each lane of a float32 vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call(builder, f"llvm.sqrt.v{TILE}f32", values[0].type, values[0])
+
+    return vector(vector), emit
 
 
 @intrinsic
@@ -161,9 +186,9 @@ def total(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (value,) = values
         while (half := value.type.count // 2) > 0:
-            low, high = (_shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+            low, high = (shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
             value = builder.fadd(low, high)
-        return builder.extract_element(value, _I32(0))
+        return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), emit
 
@@ -183,18 +208,20 @@ def widen(typing: Any, raw: Any, i: Any, j: Any, double: Any) -> Any:
 
         def emit_for(element: Any, size: int) -> None:
             stored = ir.VectorType(element, SPAN)
-            at = builder.mul(values[2], _I64(size))
-            address = _address(context, builder, signature.args, [*values[:2], at])
+            at = builder.mul(values[2], I64(size))
+            address = address_of(context, builder, signature.args, [*values[:2], at])
             left = builder.sub(row_bytes, at)
-            with builder.if_else(builder.icmp_signed(">=", left, _I64(SPAN * size))) as (whole, part):
+            with builder.if_else(builder.icmp_signed(">=", left, I64(SPAN * size))) as (whole, part):
                 with whole:
-                    builder.store(builder.fpext(_read(builder, address, stored), wide), result)
+                    builder.store(builder.fpext(read(builder, address, stored), wide), result)
                 with part:
-                    starts = ir.Constant(ir.VectorType(_I32, SPAN), list(range(0, SPAN * size, size)))
-                    mask = builder.icmp_signed("<", starts, _splat(builder, builder.trunc(left, _I32), SPAN))
+                    starts = ir.Constant(ir.VectorType(I32, SPAN), list(range(0, SPAN * size, size)))
+                    mask = builder.icmp_signed(
+                        "<", starts, broadcast(builder, builder.trunc(left, I32), SPAN)
+                    )
                     name = f"llvm.masked.load.v{SPAN}f{8 * size}.p0"
                     address = builder.bitcast(address, stored.as_pointer())
-                    tail = _call(builder, name, stored, address, _I32(1), mask, ir.Constant(stored, None))
+                    tail = call(builder, name, stored, address, I32(1), mask, ir.Constant(stored, None))
                     builder.store(builder.fpext(tail, wide), result)
 
         with builder.if_else(values[3]) as (doubles, floats):
@@ -212,80 +239,7 @@ def prefetch(typing: Any, array: Any, i: Any, j: Any) -> Any:
     """Start fetching `array[i, j]` into the cache. An address out of bounds is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature.args, values), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        address = builder.bitcast(address_of(context, builder, signature.args, values), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
     return types.void(array, types.int64, types.int64), emit
-
-
-# An 8 x 8 transpose in three rounds: (distance between the paired vectors, lanes that each of them takes).
-# These are the shuffles that x86 and Arm do in one instruction.
-_TRANSPOSE = (
-    (1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15)),
-    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
-    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
-)
-
-
-@intrinsic
-def transpose(typing: Any, rows: Any, i: Any, j: Any, shift: Any, unit: Any, columns: Any) -> Any:
-    """`columns[j:j+SPAN, i:i+LANES] = ((rows[i:i+LANES, j:j+SPAN] - shift) * unit).T`, as float32."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        source, i, j, shift, unit, target = values
-
-        def narrowed(row: int) -> Any:
-            address = _address(context, builder, signature.args, [source, builder.add(i, _I64(row)), j])
-            moved = builder.fsub(_read(builder, address, shift.type), shift)
-            scaled = builder.fmul(moved, _splat(builder, unit, SPAN))
-            return builder.fptrunc(scaled, ir.VectorType(ir.FloatType(), SPAN))
-
-        # With 16 lanes, two 8 x 8 squares are turned side by side.
-        square = [narrowed(row) for row in range(SPAN)]
-        if LANES > SPAN:
-            square = [_shuffle(builder, square[n], narrowed(SPAN + n), range(LANES)) for n in range(SPAN)]
-        for distance, *picks in _TRANSPOSE:
-            orders = [
-                [side + lane % SPAN + lane // SPAN * LANES for side in range(0, LANES, SPAN) for lane in pick]
-                for pick in picks
-            ]
-            square = [
-                _shuffle(builder, square[n & ~distance], square[n | distance], orders[bool(n & distance)])
-                for n in range(SPAN)
-            ]
-        for n, column in enumerate(square):
-            where_to = [target, builder.add(j, _I64(n)), i]
-            _write(builder, _address(context, builder, (columns, types.int64, types.int64), where_to), column)
-
-    return types.void(rows, types.int64, types.int64, shift, types.float64, columns), emit
-
-
-@intrinsic
-def multiply(typing: Any, panels: Any, p: Any, columns: Any, out: Any) -> Any:
-    """`out[p*PANEL:(p+1)*PANEL] = panel[0, :, None] + panel[1:].T @ columns`, the sums held in registers.
-
-    Row `p` of `panels` is the panel, of shape (1 + n_features, PANEL), flattened.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def address(argument: int, i: Any, j: Any) -> Any:
-            kinds = (signature.args[argument], types.int64, types.int64)
-            return _address(context, builder, kinds, [values[argument], i, j])
-
-        def coefficient(start: Any, n: int) -> Any:
-            return _splat(builder, builder.load(address(0, values[1], builder.add(start, _I64(n)))), TILE)
-
-        sums = [cgutils.alloca_once_value(builder, coefficient(_I64(0), n)) for n in range(PANEL)]
-        length = builder.extract_value(context.make_array(panels)(context, builder, values[0]).shape, 1)
-        with cgutils.for_range(builder, builder.udiv(length, _I64(PANEL)), start=_I64(1)) as loop:
-            feature = address(2, builder.sub(loop.index, _I64(1)), _I64(0))
-            column = _read(builder, feature, ir.VectorType(ir.FloatType(), TILE))
-            for n, running in enumerate(sums):
-                factor = coefficient(builder.mul(loop.index, _I64(PANEL)), n)
-                product = builder.fmul(column, factor, flags=["contract"])
-                builder.store(builder.fadd(builder.load(running), product, flags=["contract"]), running)
-        for n, running in enumerate(sums):
-            row = builder.add(builder.mul(values[1], _I64(PANEL)), _I64(n))
-            _write(builder, address(3, row, _I64(0)), builder.load(running))
-
-    return types.void(panels, types.int64, columns, out), emit

@@ -1,0 +1,183 @@
+"""The instructions of the screen: a tile is transposed, perhaps rounded to integers, and multiplied.
+
+A lane of 32 bits holds one feature as float32, two as int16, or four as int8. That number is its `depth`.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dkselect.kernels.jit import CPU_FEATURES
+from dkselect.kernels.vectors import (
+    I32,
+    I64,
+    LANES,
+    PANEL,
+    SPAN,
+    TILE,
+    address_of,
+    broadcast,
+    call,
+    read,
+    shuffle,
+    write,
+)
+
+HAS_INTEGER_DOTS = ("+avx512vnni" if LANES == 16 else "+avxvnni") in CPU_FEATURES
+# The instruction for int8 takes one side unsigned, so rows are stored this much higher.
+BYTE_BIAS = 128
+# Added to a small float32, this rounds it, and leaves the whole number in the lowest bits.
+_ROUNDER = 1.5 * 2**23
+
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), TILE), ir.VectorType(I32, TILE)
+
+# An 8 x 8 transpose in three rounds: (distance between the paired vectors, lanes that each of them takes).
+# These are the shuffles that x86 and Arm do in one instruction.
+_TRANSPOSE = (
+    (1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15)),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+@intrinsic
+def transpose(typing: Any, rows: Any, i: Any, j: Any, shift: Any, unit: Any, columns: Any) -> Any:
+    """`columns[j:j+SPAN, i:i+LANES] = ((rows[i:i+LANES, j:j+SPAN] - shift) * unit).T`, as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, i, j, shift, unit, target = values
+
+        def narrowed(row: int) -> Any:
+            address = address_of(context, builder, signature.args, [source, builder.add(i, I64(row)), j])
+            moved = builder.fsub(read(builder, address, shift.type), shift)
+            scaled = builder.fmul(moved, broadcast(builder, unit, SPAN))
+            return builder.fptrunc(scaled, ir.VectorType(ir.FloatType(), SPAN))
+
+        # With 16 lanes, two 8 x 8 squares are turned side by side.
+        square = [narrowed(row) for row in range(SPAN)]
+        if LANES > SPAN:
+            square = [shuffle(builder, square[n], narrowed(SPAN + n), range(LANES)) for n in range(SPAN)]
+        for distance, *picks in _TRANSPOSE:
+            orders = [
+                [side + lane % SPAN + lane // SPAN * LANES for side in range(0, LANES, SPAN) for lane in pick]
+                for pick in picks
+            ]
+            square = [
+                shuffle(builder, square[n & ~distance], square[n | distance], orders[bool(n & distance)])
+                for n in range(SPAN)
+            ]
+        for n, column in enumerate(square):
+            where_to = [target, builder.add(j, I64(n)), i]
+            write(
+                builder, address_of(context, builder, (columns, types.int64, types.int64), where_to), column
+            )
+
+    return types.void(rows, types.int64, types.int64, shift, types.float64, columns), emit
+
+
+def _locator(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """A function that gives the address of `[i, j]` in the matrix that is the argument of some number."""
+
+    def locate(argument: int, i: Any, j: Any) -> Any:
+        kinds = (signature.args[argument], types.int64, types.int64)
+        return address_of(context, builder, kinds, [values[argument], i, j])
+
+    return locate
+
+
+def _rounder(depth: int) -> Any:
+    @intrinsic
+    def round_to_integers(typing: Any, columns: Any, j: Any, scale: Any, rounded: Any) -> Any:
+        """Put `depth` columns, times `scale`, in `rounded[j]`; return the squares of what rounding lost."""
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            locate, size = _locator(context, builder, signature, values), 32 // depth
+            rounder = ir.Constant(_FLOATS, _ROUNDER + BYTE_BIAS * (depth == 4))
+            lanes, squares = ir.Constant(_INTS, 0), ir.Constant(_FLOATS, 0)
+            for n in range(depth):
+                column = read(
+                    builder,
+                    locate(0, builder.add(builder.mul(values[1], I64(depth)), I64(n)), I64(0)),
+                    _FLOATS,
+                )
+                scaled = builder.fmul(column, values[2])
+                whole = builder.fadd(scaled, rounder)
+                lost = builder.fsub(scaled, builder.fsub(whole, rounder))
+                squares = builder.fadd(
+                    squares, builder.fmul(lost, lost, flags=["contract"]), flags=["contract"]
+                )
+                digits = builder.and_(builder.bitcast(whole, _INTS), ir.Constant(_INTS, 2**size - 1))
+                lanes = builder.or_(lanes, builder.shl(digits, ir.Constant(_INTS, n * size)))
+            write(builder, locate(3, values[1], I64(0)), lanes)
+            return squares
+
+        return scale(columns, types.int64, scale, rounded), emit
+
+    return round_to_integers
+
+
+def _add_products(builder: Any, depth: int, running: Any, column: Any, factor: Any) -> Any:
+    if depth == 1:
+        return builder.fadd(running, builder.fmul(column, factor, flags=["contract"]), flags=["contract"])
+    name = f"llvm.x86.avx512.{'vpdpwssd' if depth == 2 else 'vpdpbusd'}.{32 * LANES}"
+    return call(builder, name, running.type, running, column, factor)
+
+
+def _multiplier(depth: int) -> Any:
+    @intrinsic
+    def multiply(typing: Any, panels: Any, p: Any, columns: Any, scale: Any, squares: Any, out: Any) -> Any:
+        """`out[p*PANEL:(p+1)*PANEL] = panel[0, :, None] + panel[1:].T @ columns`, the sums held in registers.
+
+        Row `p` of `panels` is the panel, of shape (1 + n_lanes, PANEL), flattened. Sums of integers are then
+        multiplied by `scale[0]`, and added to `squares[p, :PANEL, None]`.
+        """
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            if depth > 1 and not HAS_INTEGER_DOTS:
+                return
+            locate, p, starts = (
+                _locator(context, builder, signature, values),
+                values[1],
+                range(0, TILE, LANES),
+            )
+            floats = ir.VectorType(ir.FloatType(), LANES)
+            register = floats if depth == 1 else ir.VectorType(I32, LANES)
+
+            def spread(argument: int, j: Any) -> Any:
+                return broadcast(builder, builder.load(locate(argument, p, j)), LANES)
+
+            sums = [
+                [cgutils.alloca_once_value(builder, spread(0, I64(n))) for _ in starts] for n in range(PANEL)
+            ]
+            length = builder.extract_value(context.make_array(panels)(context, builder, values[0]).shape, 1)
+            with cgutils.for_range(builder, builder.udiv(length, I64(PANEL)), start=I64(1)) as loop:
+                column = [
+                    read(builder, locate(2, builder.sub(loop.index, I64(1)), I64(at)), register)
+                    for at in starts
+                ]
+                for n in range(PANEL):
+                    factor = spread(0, builder.add(builder.mul(loop.index, I64(PANEL)), I64(n)))
+                    for running, part in zip(sums[n], column, strict=True):
+                        builder.store(
+                            _add_products(builder, depth, builder.load(running), part, factor), running
+                        )
+            for n in range(PANEL):
+                for running, at in zip(sums[n], starts, strict=True):
+                    score = builder.load(running)
+                    if depth > 1:
+                        part = read(builder, locate(3, I64(0), I64(at)), floats)
+                        score = _add_products(
+                            builder, 1, spread(4, I64(n)), builder.sitofp(score, floats), part
+                        )
+                    write(builder, locate(5, builder.add(builder.mul(p, I64(PANEL)), I64(n)), I64(at)), score)
+
+        return types.void(panels, types.int64, columns, scale, squares, out), emit
+
+    return multiply
+
+
+round_to_pairs, round_to_quads = _rounder(2), _rounder(4)
+multiply_floats, multiply_pairs, multiply_quads = _multiplier(1), _multiplier(2), _multiplier(4)

@@ -1,0 +1,193 @@
+"""The screen: rough scores of a tile against every centre, and a bound on how far off they are.
+
+A score is the squared distance less the row's squared length. It comes from float32 dot products or, where
+the CPU has them, from int16 or int8 ones, which are two and four times as fast. `depth` is 1, 2 or 4 for
+these.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkselect.kernels.jit import kernel, routine
+from dkselect.kernels.products import (
+    BYTE_BIAS,
+    HAS_INTEGER_DOTS,
+    multiply_floats,
+    multiply_pairs,
+    multiply_quads,
+    round_to_pairs,
+    round_to_quads,
+    transpose,
+)
+from dkselect.kernels.tiles import aligned
+from dkselect.kernels.types import Floats, Ints
+from dkselect.kernels.vectors import LANES, PANEL, SPAN, TILE, load, root, splat, store, where
+
+# Vectors of this length fit int16 once rounded, and their dot products int32.
+_PAIR_LENGTH = 32000.0
+# With fewer centres or features, rounding a tile to integers costs more than it saves.
+_LEAST_SLOTS, _LEAST_FEATURES = 40, 12
+# The rows of `Screen.lanes`.
+LENGTHS, ERRORS, _SCALES, _LARGEST = range(4)
+
+
+class Panels(NamedTuple):
+    """The centres as the screen multiplies them, PANEL to a row, with c = (centre - shift) * unit.
+
+    floats: |c|^2, and then -2c.
+    pairs, quads: what each sum starts from, and then c rounded to int16 and int8; no rows if not worth it.
+    figures: (2, 3) for those two, the size of a step, the longest c and the most that rounding moved one.
+    shift, unit: (1, width) and a number that bring the centres near the origin and near length 1.
+    """
+
+    floats: NDArray[np.float32]
+    pairs: Ints
+    quads: Ints
+    figures: Floats
+    shift: Floats
+    unit: float
+
+    def first(self, n_slots: int) -> "Panels":
+        """Those that so many centres fill."""
+        n_panels = -(-n_slots // PANEL)
+        n_rounded = n_panels * (n_slots >= _LEAST_SLOTS)
+        return Panels(self.floats[:n_panels], self.pairs[:n_rounded], self.quads[:n_rounded], *self[3:])
+
+
+class Screen(NamedTuple):
+    """A tile's rows as columns, the same rounded, and each slot's scores. Every row has TILE lanes.
+
+    lanes: each row's squared length, and by how much rounding to integers may move a difference of its
+        scores.
+    """
+
+    columns: NDArray[np.float32]
+    rounded: Ints
+    scores: NDArray[np.float32]
+    lanes: NDArray[np.float32]
+
+
+def new_panels(n_slots: int, n_features: int, around: Floats) -> Panels:
+    """For centres that lie among the padded points `around`. The median keeps far ones from blurring the
+    rest.
+    """
+    shift = np.sort(around[:: 1 + len(around) // 64], axis=0)
+    shift = shift[len(shift) // 2, None]
+    reach = max((around.max(axis=0) - shift).max(), (shift - around.min(axis=0)).max())
+    n_panels = -(-n_slots // PANEL)
+    n_rounded = n_panels * (HAS_INTEGER_DOTS and n_features >= _LEAST_FEATURES)
+    pairs, quads = (np.zeros((n_rounded, (1 - -n_features // depth) * PANEL), np.int32) for depth in (2, 4))
+    floats = np.zeros((n_panels, (1 + n_features) * PANEL), np.float32)
+    unit = 2.0 ** -max(math.frexp(reach)[1], -1000)
+    return Panels(floats, pairs, quads, np.zeros((2, 3)), shift, unit).first(n_slots)
+
+
+def new_screen(n_slots: int, width: int) -> Screen:
+    floats, rest = aligned(3 * width // 2 + n_slots + PANEL + 4, TILE, np.float32), 3 * width // 2
+    return Screen(floats[:width], floats[width:rest].view(np.int32), floats[rest:-4], floats[-4:])
+
+
+@kernel
+def pack(centers: Floats, slots: Ints, panels: Panels) -> None:
+    """Fill `panels` from padded `centers`, each in its slot."""
+    longest = largest = 1e-30
+    for c in range(len(centers)):
+        p, lane = slots[c] // PANEL, slots[c] % PANEL
+        square = 0.0
+        for j in range(panels.floats.shape[1] // PANEL - 1):
+            value = (centers[c, j] - panels.shift[0, j]) * panels.unit
+            panels.floats[p, (j + 1) * PANEL + lane] = -2 * value
+            square += value * value
+            largest = largest if abs(value) < largest else abs(value)
+        panels.floats[p, lane] = square
+        longest = longest if square < longest else square
+    longest = math.sqrt(longest)
+
+    for kind in range(2 if len(panels.pairs) else 0):
+        codes, depth, size = (panels.quads, 4, 8) if kind else (panels.pairs, 2, 16)
+        step, most_lost = largest / 127 if kind else longest / _PAIR_LENGTH, 0.0
+        for c in range(len(centers)):
+            p, lane = slots[c] // PANEL, slots[c] % PANEL
+            lost = digit_sum = 0.0
+            for j in range(codes.shape[1] // PANEL - 1):
+                word = 0
+                for n in range(depth):
+                    value = (centers[c, j * depth + n] - panels.shift[0, j * depth + n]) * (
+                        panels.unit / step
+                    )
+                    digit = np.rint(value)
+                    lost, digit_sum = lost + (value - digit) ** 2, digit_sum + digit
+                    word |= (np.int64(digit) & (1 << size) - 1) << n * size
+                codes[p, (j + 1) * PANEL + lane] = word
+            codes[p, lane] = -BYTE_BIAS * kind * np.int64(digit_sum)
+            most_lost = most_lost if lost < most_lost else lost
+        panels.figures[kind, 0], panels.figures[kind, 1] = step, longest
+        panels.figures[kind, 2] = math.sqrt(most_lost) * step
+
+
+@routine
+def turn(tile: Floats, panels: Panels, screen: Screen) -> None:
+    """Take in a tile of staged rows."""
+    for i in range(0, TILE, LANES):
+        for j in range(0, tile.shape[1], SPAN):
+            transpose(tile, i, j, load(panels.shift, 0, j), panels.unit, screen.columns)
+    # The start covers squares that underflow.
+    lengths = largest = splat(np.float32(1e-30))
+    for j in range(panels.floats.shape[1] // PANEL - 1):
+        column = load(screen.columns, j, 0)
+        squares = column * column
+        lengths, largest = lengths + squares, where(largest < squares, squares, largest)
+    store(screen.lanes, LENGTHS, 0, lengths)
+    store(screen.lanes, _LARGEST, 0, largest)
+
+
+@routine
+def score(panels: Panels, screen: Screen, depth: int) -> None:
+    """Score every slot against the tile that was turned last."""
+    columns, rounded, scores, lanes = screen
+    floats, scales, lost = panels.floats, lanes[_SCALES:], splat(np.float32(0))
+    if depth == 1:
+        store(lanes, ERRORS, 0, lost)
+        for p in range(len(floats)):
+            multiply_floats(floats, p, columns, scales, floats, scores)
+        return
+
+    kind: Any = depth // 4
+    length = root(load(lanes, LENGTHS, 0))
+    step = root(load(lanes, _LARGEST, 0)) * (1 / 127) if kind else length * (1 / _PAIR_LENGTH)
+    scale = splat(np.float32(1)) / step
+    store(lanes, _SCALES, 0, step * (-2 * panels.figures[kind, 0]))
+    if kind:
+        for j in range(panels.quads.shape[1] // PANEL - 1):
+            lost = lost + round_to_quads(columns, j, scale, rounded)
+    else:
+        for j in range(panels.pairs.shape[1] // PANEL - 1):
+            lost = lost + round_to_pairs(columns, j, scale, rounded)
+    # By Cauchy and Schwarz, for each of two scores, each with twice a dot product. The rest is for float32.
+    lost = root(lost) * step
+    error = lost * panels.figures[kind, 1] + (length + lost) * panels.figures[kind, 2]
+    store(lanes, ERRORS, 0, error * 4.04)
+    if kind:
+        for p in range(len(floats)):
+            multiply_quads(panels.quads, p, rounded, scales, floats, scores)
+    else:
+        for p in range(len(floats)):
+            multiply_pairs(panels.pairs, p, rounded, scales, floats, scores)
+
+
+@routine
+def limit(screen: Screen, scores: Any) -> Any:
+    """For each row, the score above which a centre is surely farther than one that has `scores`."""
+    # A centre at squared distance D from row x has terms of at most 5|x|^2 + 3D in its score, and the
+    # roundings of a dot product add up as the root of their number.
+    rounding = (3 + math.sqrt(len(screen.columns))) * 2.0**-23
+    integers = load(screen.lanes, ERRORS, 0)
+    return (
+        scores
+        + (load(screen.lanes, LENGTHS, 0) * 8.0 + (scores + integers) * 3.0) * rounding
+        + integers
+        + 1e-30
+    )
