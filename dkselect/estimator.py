@@ -47,7 +47,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     n_init : int or "auto"
         Independent starts; the lowest SSE wins.
     max_iter : int
-    tol : float
+    tol : float or None
         The relative gain in SSE below which a fit stops; 0 runs to a fixed point.
     verbose : int
         Show progress unless 0.
@@ -77,7 +77,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         init: Any = "search",
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float | None = None,
         verbose: int = 0,
         random_state: Any = None,
         copy_x: bool = True,

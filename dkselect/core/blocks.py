@@ -28,6 +28,15 @@ class Block(NamedTuple):
     numbers: int | NDArray[np.int64]
     weights: NDArray[np.float64] | None = None
 
+    def part(self, which: slice | NDArray[np.intp]) -> "Block":
+        """Some of the rows, with their numbers and weights."""
+        if isinstance(self.numbers, np.ndarray):
+            numbers = self.numbers[which]
+        else:
+            numbers = self.numbers + (which.start if isinstance(which, slice) else which)
+        rows = self.rows[which] if isinstance(which, slice) else self.rows.take(which, axis=0)
+        return Block(rows, numbers, None if self.weights is None else self.weights[which])
+
 
 @dataclass(frozen=True)
 class Parts(Generic[T]):

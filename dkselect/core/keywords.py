@@ -82,8 +82,9 @@ class FitOptions(PredictOptions, ConvertOptions, total=False):
     """Independent starts, of which the lowest SSE wins. By default 1 for "search", and otherwise 3."""
     max_iter: int
     """The most Lloyd steps on all rows."""
-    tol: float
-    """A model stops when a step would improve its SSE by less than this share."""
+    tol: float | None
+    """A model stops when a step would improve its SSE by less than this share. By default 1e-4, and up to
+    1e-3 where the search's centres would need another read of the data, or number more than 64."""
     seed: int
     """One seed gives one result."""
     scale: Scale

@@ -35,7 +35,7 @@ class Options:
     init: str = "search"
     n_init: int | None = None
     max_iter: int = 300
-    tol: float = 1e-4
+    tol: float | None = None
     seed: int = 0
     scale: str = "auto"
     metric: str = "euclidean"
@@ -102,7 +102,7 @@ class Options:
             check_integer("n_init", self.n_init, least=1)
         if self.skip_rows is not None:
             check_integer("skip_rows", self.skip_rows, least=0)
-        if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
+        if self.tol is not None and not (isinstance(self.tol, Real) and 0 <= float(self.tol) < math.inf):
             raise OptionError(f"tol must be a finite number of at least 0, not {self.tol!r}.")
         if self.metric == "cosine" and self.scale not in ("auto", "none"):
             raise OptionError(

@@ -79,9 +79,9 @@ def grown(
     """A quick fit with `k` centres, by splitting the clusters of `solution`."""
     while (count := min(k - len(solution.centers), len(solution.centers))) > 0:
         more = (
-            moves.grown(points, solution, count, rng)
+            moves.growth(points, solution, count, rng).centers(count)
             if count > 1
-            else next(moves.additions(points, solution, 1, 0, rng))
+            else moves.additions(points, solution, 1, 0, rng)
         )
         solution = points.lloyd(more, tol, _MOST_STEPS)
     return solution
@@ -92,16 +92,16 @@ class QuickFits:
 
     def __init__(self, rows: Floats, weights: Floats | None, seed: Sequence[int]) -> None:
         self._rows, self._weights, self._seed = rows, weights, seed
-        self._points: dict[tuple[int, int], Points] = {}
+        self._points: dict[int, Points] = {}
         self._fits: dict[int, Solution] = {}
 
     def __getitem__(self, k: int) -> Solution:
         if k not in self._fits:
-            n_rows, most = min(len(self._rows), rows_for(k)), max(128, 1 << (k - 1).bit_length())
-            if (n_rows, most) not in self._points:
+            n_rows = min(len(self._rows), rows_for(k))
+            if n_rows not in self._points:
                 weights = None if self._weights is None else self._weights[:n_rows]
-                self._points[n_rows, most] = Points(self._rows[:n_rows], weights, most)
-            points = self._points[n_rows, most]
+                self._points[n_rows] = Points(self._rows[:n_rows], weights)
+            points = self._points[n_rows]
             start = self[_previous(k)] if k > 1 else None
             if start is None or len(start.labels) != n_rows:
                 start = points.lloyd(self._rows[:1] if start is None else start.centers, _TOL, 1)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from dkselect.features.space import Space
 from dkselect.kernels.types import Floats
-from dkselect.kmeans.search import climb
+from dkselect.kmeans.search import LIGHT, search
 
 _GAP_REFERENCES = 10
 _GAP_ROWS, _GAP_ROWS_PER_CLUSTER = 2000, 20
@@ -34,8 +34,8 @@ def gap(
         return gaps, errors
 
     def log_sse(points: Floats) -> Floats:
-        points = space.as_centers(points)
-        sse = np.array([fit.sse for fit in climb(points, weights, possible, rng, space).values()])
+        fits = search(space.points(space.as_centers(points), weights), possible, LIGHT, rng)
+        sse = np.array([fit.sse for fit in fits.values()])
         return np.log(np.where(sse > 0, sse, np.nan))
 
     mean = rows.mean(axis=0)

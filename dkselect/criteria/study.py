@@ -1,8 +1,9 @@
 """What the uniform sample says about any set of centres."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from dkselect.criteria.valleys import LEAST_ROWS, ValleyTest, valley_test
 from dkselect.features.space import Space
 from dkselect.kernels.agreement import adjusted_rand
 from dkselect.kernels.local import Points, Solution
-from dkselect.kernels.types import Floats, Ints
+from dkselect.kernels.types import Each, Floats, Ints
 
 # One refit's agreement varies by about a tenth, so three tell a firm answer from a loose one.
 _REFITS = 3
 # The K at which the data's silhouette is held against a single blob's. Groups of any number show in these.
 _COARSE = range(2, 9)
+_WORTH_THREADS = 100_000
 # Random streams.
 _ORDER, _PROBES, _AXES, _REFERENCE, _REFIT, _BLOB = range(6)
 
@@ -44,16 +46,20 @@ class Look:
 
 
 class Study:
-    """(m, n_features) `rows` of `space`, drawn from `n_rows`; and their weights, or None."""
+    """(m, n_features) `rows` of `space`, drawn from `n_rows`; and their weights, or None. `each` shares out
+    the work.
+    """
 
-    def __init__(self, rows: Floats, weights: Floats | None, n_rows: int, space: Space, seed: int) -> None:
+    def __init__(
+        self, rows: Floats, weights: Floats | None, n_rows: int, space: Space, seed: int, each: Each = map
+    ) -> None:
         if weights is not None:
             rows, weights = (rows[weights > 0], weights[weights > 0]) if weights.any() else (rows, None)
         # An order and draws of its own, so that the seed reaches the choice of K only through the fits.
         rng = self._rng(_ORDER)
         keys = np.einsum("ij,j->i", rows, rng.random(rows.shape[1]))
         order = rng.permutation(np.argsort(keys, kind="stable"))
-        rows, weights = rows[order], None if weights is None else weights[order]
+        rows, weights = rows.take(order, axis=0), None if weights is None else weights[order]
         self.rows, self.weights, self.space, self.seed, self._n_rows = rows, weights, space, seed, n_rows
         self._split, self._unrounded, self._originals = prepare(rows, weights, rng)
         self.n_independent = float(self._split.weights.sum())
@@ -66,12 +72,33 @@ class Study:
         self.mean = space.centers_of(np.average(rows, axis=0, weights=weights)[None], rows[:1])
         self._looks: dict[bytes, Look] = {}
         self._stabilities: dict[Look, float] = {}
+        self._gaps: dict[Look, float] = {}
         self._excesses: dict[int, float] = {}
-        self._most = 0
+        # The rows as the valley test counts them, and as they are.
+        smooth = Points(self._split.rows, self._split.weights, n_features=rows.shape[1])
+        self._points = smooth, Points(rows, weights) if self._unrounded else smooth
+        # Much of this work is Python's, so threads pay only on more rows than in the search.
+        self._each = each if rows.size + 16 * len(rows) >= _WORTH_THREADS else map
+
+    def looks(self, models: Sequence[Floats], *, refit: bool = False) -> list[Look]:
+        """Side by side. With `refit`, one thread first does the refits that `stability` will need."""
+        ks = [len(centers) for centers in models if refit and 1 < len(centers) < len(self.rows)]
+        # The largest go first, so that the threads end together.
+        jobs = [
+            lambda: [fits[k] for k in ks for fits in self._refits],
+            *(partial(self.look, centers) for centers in models[::-1]),
+        ]
+        return list(self._each(operator.call, jobs))[:0:-1]
+
+    def refit(self, looks: Sequence[Look]) -> None:
+        """Do side by side the fits that `silhouette_gap` and `stability` would do one at a time."""
+        if ks := [look.k for look in looks if 1 < look.k < len(self.rows) and look not in self._gaps]:
+            refits = self._refits
+            list(self._each(lambda fits: [(fits or self._reference)[k] for k in ks], [None, *refits]))
 
     def look(self, centers: Floats) -> Look:
         if (key := centers.tobytes()) not in self._looks:
-            smooth, given = self._points(len(centers))
+            smooth, given = self._points
             fit = smooth.lloyd(centers, tol=0.0, max_steps=0)
             plain = given.lloyd(centers, tol=0.0, max_steps=0) if self._unrounded else fit
             silhouette = sampled.silhouette(plain.distances, self.weights) if len(centers) > 1 else np.nan
@@ -91,19 +118,23 @@ class Study:
                 most, self.n_independent / LEAST_ROWS
             ):
                 return None
-            points, start = self._points(k)[0], probe(steps - 2) if steps > 2 else None
+            points, start = self._points[0], probe(steps - 2) if steps > 2 else None
             # Splitting takes each centre for the mean of its rows, so the centres first settle on the sample.
             settled = points.lloyd(top if start is None else start.centers, 1e-2, 1 if start else 5)
             return self.look(grown(points, settled, k, self._rng(_PROBES, k), 1e-2).centers)
 
-        return probe
+        def in_pairs(steps: int) -> Look | None:
+            """Odd and even steps are two chains, which go on side by side."""
+            odd = steps - 1 + steps % 2
+            return list(self._each(probe, [odd + 1, odd]))[steps % 2]
+
+        return in_pairs
 
     def sharpness(self, ks: Sequence[int], sse: Sequence[float], last: Floats) -> dict[int, float]:
         """`curve.sharpness` by K. The best split of the `last` model carries the curve one step further."""
-        points = self._points(len(last))[0]
-        fit, members = points.lloyd(last, 1e-2, 5), np.zeros(len(last), np.intp)
-        members[fit.labels] = np.arange(len(fit.labels))
-        saving = points.bisect(fit, points.rows[members], reach=0.0, rounds=4)[1].max() / (fit.sse or 1)
+        points = self._points[0]
+        fit = points.lloyd(last, 1e-2, 5)
+        saving = points.bisect(fit, key=0)[1].max() / (fit.sse or 1)
         onward = curve.sharpness([*ks, ks[-1] + 1], [*sse, sse[-1] * (1 - saving)])[-2]
         return dict(zip(ks, [*curve.sharpness(ks, sse)[:-1], onward], strict=True))
 
@@ -112,16 +143,16 @@ class Study:
         if look not in self._stabilities and 1 < look.k < len(self.rows):
             labels = np.array([refit[look.k].labels for refit in self._refits])
             self._stabilities[look] = float(
-                adjusted_rand(look.labels[: labels.shape[1]], labels).mean().clip(0, 1)
+                adjusted_rand(look.labels[None, : labels.shape[1]], labels).mean().clip(0, 1)
             )
         return self._stabilities.get(look, float(look.k == 1))
 
     def silhouette_gap(self, look: Look) -> float:
         """By how much the silhouette beats that of a Gaussian with the data's covariance, at the same K."""
-        if look.k >= len(self.rows):
-            return 0.0
-        fit = self._reference[look.k]
-        return look.held_out - _held_out(fit, self._axes[1], len(fit.labels), None)
+        if look not in self._gaps and look.k < len(self.rows):
+            fit = self._reference[look.k]
+            self._gaps[look] = look.held_out - _held_out(fit, self._axes[1], len(fit.labels), None)
+        return self._gaps.get(look, 0.0)
 
     def excess_over_one_blob(self, trial: int) -> float:
         """By how many standard errors of a share the silhouette of a few clusters beats a like blob's."""
@@ -162,14 +193,6 @@ class Study:
         return QuickFits(
             references.gaussian_like(self._axes[0], self._rng(_REFERENCE)), None, [_REFERENCE, 1]
         )
-
-    def _points(self, k: int) -> tuple[Points, Points]:
-        """The rows as the valley test counts them, and as they are, with room for `k` centres."""
-        if k > self._most:
-            self._most = max(128, 2 * k)
-            smooth = Points(self._split.rows[:, : self.rows.shape[1]], self._split.weights, self._most)
-            self._held = smooth, Points(self.rows, self.weights, self._most) if self._unrounded else smooth
-        return self._held
 
     def _rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng(purpose)

@@ -23,6 +23,7 @@ _ROWS = 4096
 
 def weights(study: Study, looks: Sequence[Look]) -> Floats:
     """How likely each of `looks`, by rising K from 2 on, is to be the true grouping; the likeliest has 1."""
+    study.refit(looks)
     ks, gaps = np.array([look.k for look in looks]), np.array([study.silhouette_gap(look) for look in looks])
     bends = curve.sharpness([1, *ks], [study.look(study.mean).sse, *(look.sse for look in looks)])[1:]
     # Between quick fits far apart, the curve shows only how well each was fitted.
@@ -43,7 +44,7 @@ def agreements(looks: Sequence[Look], likely: Floats) -> Floats:
     # A model stands for all K around it, on a log scale.
     shares = likely * (np.gradient(np.log([look.k for look in looks])) if len(looks) > 1 else 1)
     counted = np.flatnonzero(likely > _NEGLIGIBLE)
-    return shares[counted] @ [adjusted_rand(labels[index], labels) for index in counted] / shares.sum()
+    return shares[counted] @ adjusted_rand(labels[counted], labels) / shares.sum()
 
 
 def other_levels(looks: Sequence[Look], likely: Floats, k: int) -> list[int]:

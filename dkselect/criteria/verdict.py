@@ -18,8 +18,8 @@ _TWO_DOUBLINGS = 128
 
 def judge(study: Study, evidence: Evidence, criterion: str) -> Verdict:
     """Score every K by every criterion ("gap" only if it is `criterion`), and choose by `criterion`."""
-    ks, looks = evidence.ks, list(map(study.look, evidence.centers))
-    probes = list(map(study.look, evidence.probes or ()))
+    ks, looks = evidence.ks, study.looks(evidence.centers, refit=True)
+    probes = study.looks(evidence.probes or ())
     by_auto = _auto(study, evidence, looks, probes)
     scores = {**_exact_scores(evidence), "silhouette": np.array([look.silhouette for look in looks])}
     rankings = {name: _ranking(evidence, name, values) for name, values in scores.items()}

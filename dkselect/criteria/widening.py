@@ -23,7 +23,7 @@ def widen(
 
     first: centres for K = 1, 2 and so on. search: gives centres for other K, up to `most`.
     """
-    looks, probe = list(map(study.look, first)), study.probes(first[-1], most)
+    looks, probe = study.looks(first, refit=True), study.probes(first[-1], most)
     top, beyond = looks[-1].k, probe(2)
     if _settled(study, looks, beyond):
         return [], [look.centers for look in filter(None, [beyond])]
@@ -38,7 +38,7 @@ def widen(
         for _ in range(_MOST_WINDOWS):
             reach = max(2, count // 32)
             window = [k for k in range(max(count - reach, top + 1), count + reach + 1) if k <= most]
-            found = list(map(study.look, search(window)))
+            found = study.looks(search(window))
             seen = max((look.valleys.groups(SIGNIFICANT) for look in found), default=0)
             # Well past the last group the curve is flat, and its bends are noise.
             near = [look for look in found if look.k <= seen + 2]

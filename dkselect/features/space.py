@@ -92,9 +92,9 @@ class Space:
         """What labels blocks by `centers`, which are in the data's own units."""
         return Codebook(centers, self.factor, self.spherical, ks)
 
-    def points(self, projected: Floats, weights: Floats | None, most: int) -> Points:
-        """Rows of this space, ready to have up to `most` centres fitted to them."""
-        return Points(projected, weights, most, self.spherical)
+    def points(self, projected: Floats, weights: Floats | None) -> Points:
+        """Rows of this space, ready to have centres fitted to them."""
+        return Points(projected, weights, self.spherical)
 
     def scale(self, points: NDArray[Any]) -> Floats:
         """Centres, or steps between them, in this space."""

@@ -7,32 +7,36 @@ from dkselect.kernels.jit import kernel
 from dkselect.kernels.types import Floats, Ints
 
 
-def adjusted_rand(labels: Ints, others: Ints) -> Floats:
-    """The adjusted Rand index (Hubert and Arabie, 1985) of (n,) `labels` with each of the (m, n) `others`."""
-    pairs, counts = np.zeros((len(others), 2)), np.zeros(int(others.max()) + 1, np.int64)
-    order = np.argsort(labels.astype(np.uint16), kind="stable")
-    ends = np.cumsum(sizes := np.bincount(labels))
-    _count_pairs(order, ends, np.ascontiguousarray(others), counts, pairs)
-    both, theirs, ours = *pairs.T, sizes @ (sizes - 1) / 2
-    expected = ours * theirs / max(1, len(labels) * (len(labels) - 1) / 2)
-    most = (ours + theirs) / 2 - expected
-    return np.divide(both - expected, most, out=np.ones(len(others)), where=most > 0)
+def adjusted_rand(some: Ints, others: Ints) -> Floats:
+    """(a, b) the adjusted Rand index (Hubert and Arabie, 1985) of (a, n) labellings with (b, n) others."""
+    others, n_rows = np.ascontiguousarray(others), others.shape[1]
+    both, counts = np.zeros((len(some), len(others))), np.zeros(int(others.max()) + 1, np.int64)
+    for labels, pairs in zip(some, both, strict=True):
+        order = np.argsort(labels.astype(np.uint16), kind="stable")
+        _count_pairs(order, np.cumsum(np.bincount(labels)), others, counts, pairs)
+    ours, theirs = (
+        np.array([sizes @ (sizes - 1) / 2 for sizes in map(np.bincount, side)]) for side in (some, others)
+    )
+    expected = np.outer(ours, theirs) / max(1, n_rows * (n_rows - 1) / 2)
+    most = (ours[:, None] + theirs) / 2 - expected
+    return np.divide(both - expected, most, out=np.ones_like(both), where=most > 0)
 
 
 @kernel
 def _count_pairs(
     order: NDArray[np.int64], ends: NDArray[np.int64], others: Ints, counts: NDArray[np.int64], pairs: Floats
 ) -> None:
-    """The pairs of rows that each of `others` puts together: within our clusters, and in all."""
+    """The pairs of rows that each of `others` puts together within our clusters."""
     for other in range(len(others)):
-        for column in range(2):
-            start = total = 0
-            for end in ends[-column:]:
-                for i in range(start, end):
-                    label = np.uint32(others[other, np.uint64(order[i])])
-                    total += counts[label]
-                    counts[label] += 1
-                for i in range(start, end):
-                    counts[np.uint32(others[other, np.uint64(order[i])])] = 0
-                start = end
-            pairs[other, column] = total
+        start = total = 0
+        for end in ends:
+            for i in range(start, end):
+                label = np.uint32(others[other, np.uint64(order[i])])
+                total += counts[label]
+                counts[label] += 1
+            for i in range(start, end if end - start < len(counts) else start):
+                counts[np.uint32(others[other, np.uint64(order[i])])] = 0
+            for place in range(len(counts) if end - start >= len(counts) else 0):
+                counts[place] = 0
+            start = end
+        pairs[other] = total

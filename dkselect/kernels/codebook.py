@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.kernels.nearest import Book, new_scratch, visit
-from dkselect.kernels.screen import new_panels, pack
+from dkselect.kernels.screen import frame, new_panels, pack
 from dkselect.kernels.sums import EXTRA, teams_of
 from dkselect.kernels.tiles import EVERY_ROW, aligned, as_rows, padded
 from dkselect.kernels.types import Floats, Ints
@@ -44,12 +44,15 @@ class Codebook:
             seen: dict[bytes, int] = {}
             slots = np.array([seen.setdefault(center.tobytes(), len(seen)) for center in scaled], np.int32)
         bounds = np.cumsum([0, *(ks or [n_centers])], dtype=np.int32)
-        panels = new_panels(int(slots.max()) + 1, self._n_features, scaled)
+        panels = new_panels(int(slots.max()) + 1, self._n_features, *frame(scaled))
         self._book, self._teams = Book(scaled, bounds, slots, panels), teams_of(ks or [n_centers])
         pack(scaled, slots, panels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codebook, self._arguments
+
+    def __len__(self) -> int:
+        return len(self._book.centers)
 
     def label(self, rows: NDArray[Any]) -> Ints:
         """Each row's nearest centre."""
@@ -67,7 +70,7 @@ class Codebook:
 
     def totals(self, rows: NDArray[Any], weights: Floats | None) -> Floats:
         """(n_centers, n_features + 2) weighted sums per cluster: scaled offsets, squared distance, 1."""
-        return compact(self._visit(rows, weights, summed=True)[0], self._n_features)
+        return _compact(self._visit(rows, weights, summed=True)[0], self._n_features)
 
     def _visit(
         self,
@@ -90,7 +93,8 @@ class Codebook:
         return totals, labels, distances
 
 
-def compact(totals: Floats, n_features: int) -> Floats:
-    """The kernel's totals without their padding."""
-    squares = totals[:, -EXTRA:-SPAN].sum(axis=1, keepdims=True)
-    return np.concatenate([totals[:, :n_features], squares, totals[:, -SPAN, None]], axis=1)
+def _compact(totals: Floats, n_features: int) -> Floats:
+    """The kernel's totals without their padding, in place."""
+    totals[:, n_features] = totals[:, -EXTRA:-SPAN].sum(axis=1)
+    totals[:, n_features + 1] = totals[:, -SPAN]
+    return totals[:, : n_features + 2]

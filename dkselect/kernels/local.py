@@ -1,21 +1,25 @@
-"""The kernels of the search, for weighted rows that fit in memory: Lloyd to convergence, and bisection."""
+"""The kernels of the search, for weighted rows that fit in memory: Lloyd to convergence."""
 
 import math
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkselect.kernels.bisection import bisect_clusters
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.nearest import Book, Scratch, new_scratch, visit
-from dkselect.kernels.screen import new_panels, pack
+from dkselect.kernels.screen import frame, new_panels, pack
 from dkselect.kernels.sums import EXTRA, add, distance, teams_of
 from dkselect.kernels.tiles import Rows, aligned, as_rows, padded
-from dkselect.kernels.types import Floats, Ints
+from dkselect.kernels.types import Each, Floats, Ints
 from dkselect.kernels.vectors import SPAN, load, splat, store, total
 
 # A run is given up if this many more steps like its last would not take it under the bar. Gains shrink from
 # step to step, so a run that falls short by that much seldom gets there.
 _PATIENCE = 30
+# Rows times features, counting sixteen more, that take the kernel longer than a thread takes to wake.
+_WORTH_A_THREAD = 12_000
 
 
 class Solution(NamedTuple):
@@ -46,68 +50,80 @@ class _Bounds(NamedTuple):
     distances: Floats
 
 
-class Points:
-    """(n, n_features) finite, scaled rows, with room to fit up to `most` centres. For one thread."""
+class _Room(threading.local):
+    """What one thread needs to fit up to `most` centres."""
 
-    def __init__(self, rows: Floats, weights: Floats | None, most: int, spherical: bool = False) -> None:
-        n_rows, self.n_features = rows.shape
+    most = 0
+
+    def make(self, most: int, rows: Floats, n_features: int, shift: Floats, unit: float) -> None:
+        self.most, (n_rows, width) = most, rows.shape
+        self.centers, self.totals = aligned(most, width), aligned(most, width + EXTRA)
+        self.slots, self.panels = np.arange(most, dtype=np.int32), new_panels(most, n_features, shift, unit)
+        self.scratch, self.spare = new_scratch(most, width, teams_of([most])), _ranking(n_rows)
+        self.bounds = _Bounds(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *_ranking(n_rows))
+
+
+class Points:
+    """(n, n_features) finite, scaled rows, to which any number of threads may fit centres.
+
+    If `n_features` is given, `rows` are as `padded` makes them, and are not copied.
+    """
+
+    def __init__(
+        self, rows: Floats, weights: Floats | None, spherical: bool = False, n_features: int = 0
+    ) -> None:
+        n_rows, self.n_features = len(rows), n_features or rows.shape[1]
         self.weights = np.ones(n_rows) if weights is None else np.array(weights, np.float64)
         self.spherical = bool(spherical)
-        self._padded = padded(rows)
+        self._padded = rows if n_features else padded(rows)
         self.rows = self._padded[:, : self.n_features]
-        width = self._padded.shape[1]
-        self._rows = as_rows(self._padded, self.weights, np.ones((1, width)), False)
-        self._centers, self._totals = aligned(most, width), aligned(most, width + EXTRA)
-        self._slots, self._panels = (
-            np.arange(most, dtype=np.int32),
-            new_panels(most, self.n_features, self._padded),
-        )
-        self._scratch, self._spare = new_scratch(most, width, teams_of([most])), self._ranking()
-        self._bounds = _Bounds(np.empty(n_rows), np.empty(most), np.empty(n_rows, np.int32), *self._ranking())
+        self._rows = as_rows(self._padded, self.weights, np.ones((1, self._padded.shape[1])), False)
+        self._frame, self._room = frame(self._padded), _Room()
 
-    def lloyd(self, centers: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
-        """Step from `centers` until a step gains less than `tol` of the SSE. An empty cluster stays put.
+    def lloyd(self, starts: Floats, tol: float, max_steps: int, bar: float = math.inf) -> Solution:
+        """Step until a step gains less than `tol` of the SSE. An empty cluster stays put.
 
-        A run with no sign of getting under `bar` is given up: its SSE is infinite, and the rest void.
+        `starts` is (K, n_features), or several such, of which the best counts. A run with no sign of getting
+        under `bar` is given up. If all are, the SSE is infinite, and the rest void.
         """
-        k = len(centers)
+        starts = np.array(starts, np.float64, order="C", ndmin=3)
         if self.spherical:
-            centers = centers / np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), 1e-300)
-        book = Book(self._hold(centers), np.array([0, k], np.int32), self._slots, self._panels.first(k))
-        totals, (ranks, distances) = self._totals[:k], self._spare
-        state = (self._rows, self._padded, book, self._scratch, self._bounds, totals, ranks, distances)
-        sse = _descend(*state, self.spherical, tol, max_steps, bar)
-        # Most trials fail, and then need no arrays of their own.
-        if sse <= bar:
-            self._spare = self._ranking()
-        centers = book.centers[:, : self.n_features].copy()
-        return Solution(centers, sse if sse <= bar else math.inf, totals[:, -SPAN].copy(), ranks, distances)
+            starts /= np.maximum(np.linalg.norm(starts, axis=2, keepdims=True), 1e-300)
+        k = starts.shape[1]
+        room = self._room_for(k)
+        book = Book(room.centers[:k], np.array([0, k], np.int32), room.slots, room.panels.first(k))
+        best = Solution(np.empty(starts.shape[1:]), 0.0, np.empty(k), *_ranking(len(self.rows)))
+        work = self._rows, self._padded, book, room.scratch, room.bounds, room.totals[:k]
+        sse = _best_of(starts, best, *room.spare, *work, self.spherical, tol, max_steps, bar)
+        return Solution(best.centers, sse, *best[2:])
 
-    def bisect(self, solution: Solution, toward: Floats, reach: float, rounds: int) -> tuple[Floats, Floats]:
+    def bisect(self, solution: Solution, key: int) -> tuple[Floats, Floats]:
         """Split every cluster by 2-means: the (2, K, n_features) new centres and the (K,) falls in SSE.
 
-        The first cut is square to the line from each centre to its row of `toward`, `reach` of the way along.
+        Each takes the better of two first cuts, both aimed at one of its rows, which `key` draws by cost. A
+        cut through the centre finds the main axis, where in high dimensions a centre on the row would stay
+        alone. A cut halfway to the row peels off the few far rows that the first would miss.
         """
-        k, width = len(solution.centers), self._padded.shape[1]
-        halves, gains = aligned(3 * k, width + SPAN), np.zeros(k)
-        normals = toward - solution.centers
-        halves[2 * k :, : self.n_features] = normals
-        halves[2 * k :, width] = reach * np.einsum("ij,ij->i", normals, normals)
-        centers = self._hold(solution.centers)
-        _bisect(self._padded, self.weights, solution.labels, centers, solution.sizes, halves, gains, rounds)
-        return halves[: 2 * k, : self.n_features].reshape(2, k, -1) + solution.centers, gains
+        k = len(solution.centers)
+        centers = self._room_for(k).centers[:k]
+        centers[:, : self.n_features] = solution.centers
+        halves, gains = aligned(5 * k, centers.shape[1] + SPAN), np.zeros(k)
+        clusters = solution.labels, solution.distances[0], centers, solution.sizes
+        bisect_clusters(self._padded, self.weights, *clusters, np.uint64(key), halves, gains)
+        return halves[3 * k :, : self.n_features].reshape(2, k, -1), gains
 
-    def like(self, rows: Floats, weights: Floats, most: int) -> "Points":
-        """Other rows of the same space."""
-        return Points(rows, weights, most, self.spherical)
+    def sharing(self, each: Each) -> Each:
+        """`each`; or `map`, if fits to these rows are so brief that threads would only queue for the GIL."""
+        return each if len(self.rows) * (self.n_features + 16) >= _WORTH_A_THREAD else map
 
-    def _hold(self, centers: Floats) -> Floats:
-        held = self._centers[: len(centers)]
-        held[:, : self.n_features] = centers
-        return held
+    def _room_for(self, k: int) -> _Room:
+        if k > self._room.most:
+            self._room.make(max(32, 2 * k), self._padded, self.n_features, *self._frame)
+        return self._room
 
-    def _ranking(self) -> tuple[Ints, Floats]:
-        return np.empty((2, len(self.rows)), np.int32), np.empty((2, len(self.rows)))
+
+def _ranking(n_rows: int) -> tuple[Ints, Floats]:
+    return np.empty((2, n_rows), np.int32), np.empty((2, n_rows))
 
 
 @routine
@@ -143,6 +159,46 @@ def _move(centers: Floats, totals: Floats, drifts: Floats, spherical: bool, leas
 
 
 @kernel
+def _best_of(
+    starts: Floats,
+    best: Solution,
+    ranks: Ints,
+    distances: Floats,
+    rows: Rows,
+    values: Floats,
+    book: Book,
+    scratch: Scratch,
+    bounds: _Bounds,
+    totals: Floats,
+    spherical: bool,
+    tol: float,
+    max_steps: int,
+    bar: float,
+) -> float:
+    """Fill in the arrays of `best`, and return its SSE. Later runs use the spare `ranks` and `distances`."""
+    lowest, (_, k, n_features) = math.inf, starts.shape
+    for start in range(len(starts)):
+        for c in range(k):
+            for j in range(n_features):
+                book.centers[c, j] = starts[start, c, j]
+        spare = lowest < math.inf
+        found = (ranks, distances) if spare else (best.ranks, best.distances)
+        sse = _descend(
+            rows, values, book, scratch, bounds, totals, found[0], found[1], spherical, tol, max_steps, bar
+        )
+        if sse < bar:
+            lowest, bar = sse, sse * (1 - tol)
+            for c in range(k):
+                best.sizes[c] = totals[c, totals.shape[1] - SPAN]
+                for j in range(n_features):
+                    best.centers[c, j] = book.centers[c, j]
+            for rank in range(2 * spare):
+                for i in range(len(values)):
+                    best.ranks[rank, i], best.distances[rank, i] = ranks[rank, i], distances[rank, i]
+    return lowest
+
+
+@routine
 def _descend(
     rows: Rows,
     values: Floats,
@@ -217,48 +273,3 @@ def _descend(
                 margins[i] = math.sqrt(bounds.distances[1, n]) - math.sqrt(bounds.distances[0, n])
         if sse > bar:
             return math.inf
-
-
-@kernel
-def _bisect(
-    rows: Floats,
-    weights: Floats,
-    labels: Ints,
-    centers: Floats,
-    sizes: Floats,
-    halves: Floats,
-    gains: Floats,
-    rounds: int,
-) -> None:
-    """`halves` holds K rows each for the far halves, the near halves and the cuts, as centre offsets.
-
-    A cut is a normal and then a threshold. The near half is what the far half leaves of the cluster.
-    """
-    k, width = centers.shape
-    c: Any
-    for _ in range(rounds):
-        for c in range(k):
-            for j in range(0, width + SPAN, SPAN):
-                store(halves, c, j, splat(0.0))
-        for i in range(len(rows)):
-            c = np.uint32(labels[i])
-            along = splat(0.0)
-            for j in range(0, width, SPAN):
-                along = along + (load(rows, i, j) - load(centers, c, j)) * load(halves, 2 * k + c, j)
-            weight = weights[i] * (total(along) > halves[2 * k + c, width])
-            for j in range(0, width, SPAN):
-                store(halves, c, j, load(halves, c, j) + (load(rows, i, j) - load(centers, c, j)) * weight)
-            halves[c, width] += weight
-        for c in range(k):
-            far, near = halves[c, width], sizes[c] - halves[c, width]
-            split = far > 0 and near > sizes[c] * 1e-12
-            to_far, to_near = (1 / far, -1 / near) if split else (0.0, 0.0)
-            squares = splat(0.0)
-            for j in range(0, width, SPAN):
-                offsets = load(halves, c, j)
-                store(halves, c, j, offsets * to_far)
-                store(halves, k + c, j, offsets * to_near)
-                store(halves, 2 * k + c, j, offsets * (to_far - to_near))
-                squares = squares + offsets * offsets
-            gains[c] = total(squares) * (to_far - to_near)
-            halves[2 * k + c, width] = gains[c] * (to_far + to_near) / 2

@@ -34,9 +34,7 @@ class Book(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """labels: a tile's for each model, and then the last model's runners-up. exact: the distances of those
-    two.
-    """
+    """labels: a tile's, for each model and then the runners-up. exact: the distances of the top two."""
 
     stage: Stage
     screen: Screen
@@ -53,7 +51,7 @@ def new_scratch(n_slots: int, width: int, teams: Ints, n_summed: int = 0) -> Scr
 
 @routine
 def _rank(book: Book, model: int, scratch: Scratch, runner_up: bool, wanted: int, budget: int) -> int:
-    """Label the `wanted` rows by one model. Each exact distance takes 1 from `budget`; the rest is returned."""
+    """Label the `wanted` rows by one model. Returns `budget`, less 1 for each exact distance."""
     first, last = book.bounds[model], book.bounds[model + 1]
     scores, labels, exact = scratch.screen.scores, scratch.labels, scratch.exact
     best = second = splat(np.float32(np.inf))

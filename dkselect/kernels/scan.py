@@ -1,12 +1,13 @@
 """The kernels of a first look at the rows: their moments, and a random number for each."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.kernels.jit import kernel
+from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.tiles import EVERY_ROW, Rows, Stage, aligned, as_rows, fill, new_stage, padded
 from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, where
@@ -65,6 +66,29 @@ def _gather(rows: Rows, every_row: Ints, stage: Stage, sums: Floats) -> tuple[in
     return n_invalid, n_weighted, weight
 
 
+def sums_by_label(
+    blocks: Iterable[tuple[NDArray[Any], Floats | None, Ints]], shape: tuple[int, int], spherical: bool
+) -> Floats:
+    """(K, n_features) each cluster's weighted sum, from blocks of valid rows, their weights and labels."""
+    ones = padded(np.ones((1, shape[1])))
+    stage, sums = new_stage(ones.size), aligned(shape[0], ones.size)
+    for rows, weights, labels in blocks:
+        _add_by_label(as_rows(rows, weights, ones, spherical), EVERY_ROW, stage, labels, sums)
+    return sums[:, : shape[1]]
+
+
+@kernel
+def _add_by_label(rows: Rows, every_row: Ints, stage: Stage, labels: Ints, totals: Floats) -> None:
+    width = stage.rows.shape[1]
+    for start in range(0, len(labels), SPAN):
+        count = min(SPAN, len(labels) - start)
+        fill(stage, rows, every_row, start, count)
+        for i in range(count):
+            c, weight = labels[start + i], stage.weights[i]
+            for j in range(0, width, SPAN):
+                store(totals, c, j, load(totals, c, j) + load(stage.rows, i, j) * weight)
+
+
 def uniforms(key: int, numbers: int | NDArray[np.int64], n_rows: int) -> Floats:
     """A number in (0, 1) for each row, which depends only on the 63-bit `key` and the row's own number."""
     counters = (
@@ -77,9 +101,14 @@ def uniforms(key: int, numbers: int | NDArray[np.int64], n_rows: int) -> Floats:
 
 @kernel
 def _mix(key: np.uint64, counters: NDArray[np.uint64], draws: Floats) -> None:
-    """SplitMix64 (Steele, Lea and Flood, 2014), which can jump straight to any place in its stream."""
     for i in range(len(counters)):
-        state = key + counters[i] * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        draws[i] = (np.int64((state ^ state >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
+        draws[i] = uniform(key, counters[i])
+
+
+@routine
+def uniform(key: np.uint64, counter: np.uint64) -> Any:
+    """SplitMix64 (Steele, Lea and Flood, 2014), which can jump straight to any place in its stream."""
+    state = key + counter * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return (np.int64((state ^ state >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52

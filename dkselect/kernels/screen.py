@@ -70,18 +70,20 @@ class Screen(NamedTuple):
     lanes: NDArray[np.float32]
 
 
-def new_panels(n_slots: int, n_features: int, around: Floats) -> Panels:
-    """For centres that lie among the padded points `around`. The median keeps far ones from blurring the
+def frame(points: Floats) -> tuple[Floats, float]:
+    """A `shift` and `unit` for centres among padded `points`. The median keeps far ones from blurring the
     rest.
     """
-    shift = np.sort(around[:: 1 + len(around) // 64], axis=0)
-    shift = shift[len(shift) // 2, None]
-    reach = max((around.max(axis=0) - shift).max(), (shift - around.min(axis=0)).max())
+    some = points[:: 1 + len(points) // 64]
+    shift = np.sort(some, axis=0)[len(some) // 2, None]
+    return shift, 2.0 ** -max(math.frexp(np.abs(some - shift).max() or np.ptp(points))[1], -1000)
+
+
+def new_panels(n_slots: int, n_features: int, shift: Floats, unit: float) -> Panels:
     n_panels = -(-n_slots // PANEL)
     n_rounded = n_panels * (HAS_INTEGER_DOTS and n_features >= _LEAST_FEATURES)
     pairs, quads = (np.zeros((n_rounded, (1 - -n_features // depth) * PANEL), np.int32) for depth in (2, 4))
     floats = np.zeros((n_panels, (1 + n_features) * PANEL), np.float32)
-    unit = 2.0 ** -max(math.frexp(reach)[1], -1000)
     return Panels(floats, pairs, quads, np.zeros((2, 3)), shift, unit).first(n_slots)
 
 
@@ -113,7 +115,7 @@ def pack(centers: Floats, slots: Ints, panels: Panels) -> None:
             p, lane = slots[c] // PANEL, slots[c] % PANEL
             lost = digit_sum = 0.0
             for j in range(codes.shape[1] // PANEL - 1):
-                word = 0
+                word = np.int64(0)
                 for n in range(depth):
                     value = (centers[c, j * depth + n] - panels.shift[0, j * depth + n]) * (
                         panels.unit / step

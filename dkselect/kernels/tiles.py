@@ -28,8 +28,10 @@ def aligned(n_rows: int, width: int, dtype: type[Any] = np.float64, *, zeros: bo
 def padded(matrix: NDArray[Any]) -> Floats:
     """An aligned float64 copy, with zero columns added to fill the last vector of each row."""
     n_rows, n_features = matrix.shape
-    copy = aligned(n_rows, -(-n_features // SPAN) * SPAN)
+    copy = aligned(n_rows, -(-n_features // SPAN) * SPAN, zeros=n_features < SPAN)
     copy[:, :n_features] = matrix
+    if n_features > SPAN:
+        copy[:, n_features:] = 0
     return copy
 
 

@@ -51,7 +51,7 @@ def profiles(sample: SplitSample, labels: Ints, centers: Floats, pairs: Ints) ->
     starts = np.zeros(k + 1, np.int64)
     np.cumsum(np.bincount(labels, minlength=k), out=starts[1:])
     counts = np.zeros((len(pairs), STEPS + 2 * MARGIN))
-    scratch = aligned(4, width), aligned(width + 1, _GUARDS), np.empty(k)
+    scratch = aligned(8, width), aligned(width + 1, _GUARDS), np.empty(k)
     _average(*sample, labels, held, means, sizes)
     _count(*sample, order, starts, held, means, pairs, *scratch, counts)
     return counts
@@ -68,14 +68,32 @@ def _dot(a: Floats, i: int, origin: Floats, o: int, b: Floats, j: int, shift: fl
 
 
 @routine
-def _within(walls: Floats, rows: Floats, r: int, origin: Floats, o: int) -> bool:
-    """Whether rows[r] - origin[o] is behind all the walls, whose dot products fill two vectors."""
-    width = rows.shape[1]
-    first = second = splat(0.0)
-    for f in range(width):
-        offset = rows[np.uint64(r), np.uint64(f)] - origin[o, np.uint64(f)]
-        first, second = first + load(walls, f, 0) * offset, second + load(walls, f, SPAN) * offset
-    return bits(load(walls, width, 0) < first) | bits(load(walls, width, SPAN) < second) == 0
+def _outside(walls: Floats, offsets: Floats) -> int:
+    """A byte for each of the first four rows of `offsets`, which is 0 if it is behind all the walls.
+
+    A row's dot products fill two vectors, and those of four rows keep the CPU's multipliers busy.
+    """
+    width = offsets.shape[1]
+    a = b = c = d = e = f = g = h = splat(0.0)
+    for feature in range(width):
+        j, low, high = np.uint64(feature), load(walls, feature, 0), load(walls, feature, SPAN)
+        a, b, c, d = (
+            a + low * offsets[0, j],
+            b + high * offsets[0, j],
+            c + low * offsets[1, j],
+            d + high * offsets[1, j],
+        )
+        e, f, g, h = (
+            e + low * offsets[2, j],
+            f + high * offsets[2, j],
+            g + low * offsets[3, j],
+            h + high * offsets[3, j],
+        )
+    low, high = load(walls, width, 0), load(walls, width, SPAN)
+    first, second = bits(low < a) | bits(high < b), bits(low < c) | bits(high < d)
+    return (
+        first | second << 8 | (bits(low < e) | bits(high < f)) << 16 | (bits(low < g) | bits(high < h)) << 24
+    )
 
 
 @kernel
@@ -140,7 +158,7 @@ def _count(
     nearness: Floats,
     counts: Floats,
 ) -> None:
-    """`lines`: each half's line, the midpoint and the axis. A column of `walls`: a normal and a limit."""
+    """`lines`: each half's line, the midpoint, the axis and four rows. `walls`: normals, then limits."""
     width, middle, axis = rows.shape[1], 2, 3
     for p in range(len(pairs)):
         i, j = np.int64(pairs[p, 0]), np.int64(pairs[p, 1])
@@ -171,9 +189,16 @@ def _count(
         if not (even > 0 and odd > 0):
             continue
         for side in range(2):
-            for n in range(starts[pairs[p, side]], starts[pairs[p, side] + 1]):
-                r = order[n]
-                position = _dot(rows, r, means, 2 * i + half[r], lines, half[r], 0.0)
-                position = position * (STEPS / (odd if half[r] else even)) + MARGIN
-                if 0 <= position < counts.shape[1]:
-                    counts[p, int(position)] += weights[r] * _within(walls, rows, r, lines, middle)
+            end = starts[pairs[p, side] + 1]
+            for first in range(starts[pairs[p, side]], end, 4):
+                for n in range(min(4, end - first)):
+                    for f in range(0, width, SPAN):
+                        store(lines, 4 + n, f, load(rows, order[first + n], f) - load(lines, middle, f))
+                outside = _outside(walls, lines[4:])
+                for n in range(min(4, end - first)):
+                    if outside >> 8 * n & 255 == 0:
+                        r = order[first + n]
+                        position = _dot(rows, r, means, 2 * i + half[r], lines, half[r], 0.0)
+                        position = position * (STEPS / (odd if half[r] else even)) + MARGIN
+                        if 0 <= position < counts.shape[1]:
+                            counts[p, int(position)] += weights[r]

@@ -3,28 +3,45 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block
-from dkselect.core.options import Options
 from dkselect.features.space import Space
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.types import Floats
 from dkselect.kmeans.summary import farthest
 from dkselect.passes.dataset import Dataset
+from dkselect.passes.held import Held
 
 # Above this many centres a tile's scores leave the cache, so a block meets the models in batches.
 _BATCH = 1024
+# Any multiple of Lloyd's step below two still lowers the SSE.
+_LONGEST_STRIDE = 1.9
+
+
+class Pace(NamedTuple):
+    """A fit stops when a step would gain less than `tol` of its SSE, or `first_tol` before its first.
+
+    hastened: a centre that keeps moving the same way takes longer steps. stage: what progress calls a step.
+    """
+
+    first_tol: float
+    tol: float
+    max_iter: int
+    hastened: bool = False
+    stage: str = "Lloyd step"
 
 
 @dataclass(frozen=True)
 class Fit:
     """One run of Lloyd's algorithm. Once `done`, the sizes and SSE are those of exactly these centres.
 
+    Until then they are those of the centres before the last step.
     centers: (K, n_features) in the data's own units. sizes, cluster_sse: (K,).
+    pull, stride: of a hastened run, the last step that Lloyd asked of each centre, and the multiple taken.
     """
 
     centers: Floats
@@ -33,6 +50,8 @@ class Fit:
     n_iter: int = 0
     done: bool = False
     converged: bool = False
+    pull: Floats | None = None
+    stride: Floats | None = None
 
     @classmethod
     def start(cls, centers: Floats) -> "Fit":
@@ -52,7 +71,7 @@ class Fit:
         return float(self.cluster_sse.sum())
 
 
-def advance(fits: Sequence[Fit], data: Dataset, space: Space, options: Options) -> list[Fit]:
+def advance(fits: Sequence[Fit], data: Dataset | Held, space: Space, pace: Pace) -> list[Fit]:
     """One pass: measure every unfinished fit, then finish it or move its centres."""
     live = [fit for fit in fits if not fit.done]
     ends = np.cumsum([fit.k for fit in live])
@@ -63,20 +82,31 @@ def advance(fits: Sequence[Fit], data: Dataset, space: Space, options: Options) 
         space.codebook(np.concatenate([fit.centers for fit in batch]), [fit.k for fit in batch])
         for batch in batches.values()
     ]
-    stage = f"Lloyd step {max(fit.n_iter for fit in live) + 1}"
+    stage = f"{pace.stage} {max(fit.n_iter for fit in live) + 1}"
     totals = data.reduce(stage, partial(_totals, codebooks), sum(fit.centers.nbytes for fit in live))
     stepped = (
-        _step(fit, totals[end - fit.k : end], data, space, options)
-        for end, fit in zip(ends, live, strict=True)
+        _step(fit, totals[end - fit.k : end], data, space, pace) for end, fit in zip(ends, live, strict=True)
     )
     return [fit if fit.done else next(stepped) for fit in fits]
 
 
-def choose(fits: Sequence[Fit], data: Dataset, space: Space) -> list[Fit]:
-    """The best finished fit of each K, by rising K.
+def finished(fits: Sequence[Fit]) -> bool:
+    return all(fit.done for fit in fits)
+
+
+def converge(fits: Sequence[Fit], data: Held, space: Space, pace: Pace) -> list[Fit]:
+    while not finished(fits):
+        fits = advance(fits, data, space, pace)
+    return list(fits)
+
+
+def choose(fits: Sequence[Fit], data: Dataset | Held, space: Space) -> list[Fit]:
+    """Once all have finished, the best fit of each K, by rising K.
 
     One that is worse than the K before it starts again, from that one's centres and the farthest rows.
     """
+    if not finished(fits):
+        return list(fits)
     best = {fit.k: fit for fit in sorted(fits, key=lambda fit: fit.sse)[::-1]}
     chosen: list[Fit] = []
     leader = None
@@ -101,39 +131,59 @@ def choose(fits: Sequence[Fit], data: Dataset, space: Space) -> list[Fit]:
 
 
 def _totals(codebooks: Sequence[Codebook], block: Block) -> Floats:
-    return np.concatenate([codebook.totals(block.rows, block.weights) for codebook in codebooks])
+    totals = [codebook.totals(block.rows, block.weights) for codebook in codebooks]
+    return np.concatenate(totals) if len(totals) > 1 else totals[0]
 
 
-def _step(fit: Fit, totals: Floats, data: Dataset, space: Space, options: Options) -> Fit:
+def _step(fit: Fit, totals: Floats, data: Dataset | Held, space: Space, pace: Pace) -> Fit:
     offsets, cluster_sse, sizes = totals[:, :-2], totals[:, -2].copy(), totals[:, -1].copy()
-    sse, may_move = cluster_sse.sum(), fit.n_iter < options.max_iter
+    sse, may_move = cluster_sse.sum(), fit.n_iter < pace.max_iter
     empty = np.flatnonzero(sizes == 0) if sse > 0 else np.empty(0, int)
     if len(empty) and may_move:
-        return replace(
-            fit, centers=_refill(fit.centers, offsets, sizes, empty, data, space), n_iter=fit.n_iter + 1
+        return Fit(
+            _refill(fit.centers, offsets, sizes, empty, data, space), sizes, cluster_sse, fit.n_iter + 1
         )
 
     centers = _means(fit.centers, offsets, sizes, space)
-    steps = space.scale(centers - fit.centers)
-    gain = np.vdot(steps, 2 * offsets - sizes[:, None] * steps)
+    steps = centers - fit.centers
     # At a fixed point, rounding still leaves steps of a few ulps.
+    at_rest = all(
+        (np.abs(step) <= 1e-15 * np.abs(center)).all() for step, center in zip(steps, centers, strict=True)
+    )
+    scaled = space.scale(steps)
+    gain = 2 * np.einsum("ij,ij->", scaled, offsets) - sizes @ np.einsum("ij,ij->i", scaled, scaled)
     converged = not len(empty) and bool(
-        gain <= max(options.tol, 1e-22) * sse
-        or (np.abs(centers - fit.centers) <= 1e-15 * np.abs(centers)).all()
+        at_rest or gain <= max(pace.tol if fit.n_iter else pace.first_tol, 1e-22) * sse
     )
     if converged or not may_move:
         return Fit(fit.centers, sizes, cluster_sse, fit.n_iter + may_move, True, converged)
-    return replace(fit, centers=centers, n_iter=fit.n_iter + 1)
+    if not pace.hastened:
+        return Fit(centers, sizes, cluster_sse, fit.n_iter + 1)
+    stride = np.ones(fit.k) if fit.pull is None else _stride(scaled, fit.pull, fit.stride)
+    steps *= stride[:, None]
+    steps += fit.centers
+    return Fit(
+        space.centers_of(steps, centers), sizes, cluster_sse, fit.n_iter + 1, pull=scaled, stride=stride
+    )
+
+
+def _stride(pull: Floats, last_pull: Floats, last_stride: Floats | None) -> Floats:
+    """The multiple of its last pull that would have left each centre at rest, by the secant rule."""
+    along, length = (np.einsum("ij,ij->i", last_pull, other) for other in (pull, last_pull))
+    remaining = np.divide(along, length, out=np.zeros(len(pull)), where=length > 0)
+    return (last_stride / np.maximum(1 - remaining, 1e-3)).clip(1, _LONGEST_STRIDE)
 
 
 def _means(centers: Floats, offsets: Floats, sizes: Floats, space: Space) -> Floats:
     """A centre with no rows, or under cosine with rows that cancel out, stays where it is."""
-    means = centers + space.restore(offsets / np.where(sizes > 0, sizes, np.inf)[:, None])
+    means = offsets / np.where(sizes > 0, sizes, np.inf)[:, None]
+    means /= space.factor
+    means += centers
     return space.centers_of(means, centers)
 
 
 def _refill(
-    centers: Floats, offsets: Floats, sizes: Floats, empty: np.ndarray, data: Dataset, space: Space
+    centers: Floats, offsets: Floats, sizes: Floats, empty: np.ndarray, data: Dataset | Held, space: Space
 ) -> Floats:
     """A step in which each empty cluster takes one of the farthest rows from the cluster that had it."""
     codebook = space.codebook(centers)

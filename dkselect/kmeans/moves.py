@@ -1,10 +1,10 @@
-"""The moves of the search: from a solution to (K, n_features) centres that may lead to a better one."""
+"""The moves of the search: from a solution to (K, n_features) centres, or several, that may do better."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.local import Points, Solution
@@ -18,19 +18,26 @@ _SMALL_CLUSTER = 40
 _MOST_TO_TRANSFER = 64
 
 
-def additions(
-    points: Points, solution: Solution, n_splits: int, n_rows: int, rng: Generator
-) -> Iterator[Floats]:
+class Offer(NamedTuple):
+    """Moves of one kind, best first: what each would add to the SSE, and the centres after the first few."""
+
+    costs: Floats
+    centers: Callable[[int], Floats]
+
+
+def additions(points: Points, solution: Solution, n_splits: int, n_rows: int, rng: Generator) -> Floats:
     """One centre more: each of the most promising clusters split, or a centre on a row drawn by cost."""
     halves, gains = _bisections(points, solution, rng)
-    for cluster in np.argsort(-gains)[:n_splits]:
-        yield _split(solution.centers, halves, cluster[None])
-    for row in by_cost(points.weights * solution.distances[0], n_rows, rng) if n_rows else ():
-        yield np.concatenate([solution.centers, points.rows[row, None]])
+    clusters, rows = np.argsort(-gains)[:n_splits], _costly_rows(points, solution, n_rows, rng)
+    starts = np.empty((len(clusters) + len(rows), len(gains) + 1, points.n_features))
+    starts[:, :-1] = solution.centers
+    starts[: len(clusters), -1], starts[len(clusters) :, -1] = halves[0, clusters], rows
+    starts[np.arange(len(clusters)), clusters] = halves[1, clusters]
+    return starts
 
 
-def grown(points: Points, solution: Solution, count: int, rng: Generator) -> Floats:
-    """`count` centres more, by splitting the most promising clusters.
+def growth(points: Points, solution: Solution, most: int, rng: Generator) -> Offer:
+    """Up to `most` centres more, by splitting the most promising clusters.
 
     A split may only peel one group off a cluster that holds many. So a cluster also bids for further centres,
     on rows drawn by cost, and each bid falls with the share of its SSE that the earlier ones would save.
@@ -44,34 +51,47 @@ def grown(points: Points, solution: Solution, count: int, rng: Generator) -> Flo
     turns = np.arange(len(order)) - clusters.searchsorted(clusters)
     shares = gains / np.maximum(np.bincount(solution.labels, costs, len(gains)), 1e-300)
     bids = gains[clusters] * np.maximum(1 - turns * shares[clusters], 0) ** 2 * np.where(turns, 0.5, 1)
-    won = np.argpartition(-bids, count - 1)[:count] if count < len(bids) else np.arange(count) % len(bids)
-    first = turns[won] == 0
-    split = _split(solution.centers, halves, clusters[won[first]])
-    return np.concatenate([split, points.rows[order[won[~first]]]])
+    best = np.argpartition(-bids, most - 1)[:most] if most < len(bids) else np.arange(len(bids))
+    best = best[np.argsort(-bids[best], kind="stable")]
+
+    def centers(count: int) -> Floats:
+        won = np.resize(best, count)
+        first = (turns[won] == 0) & (np.arange(count) < len(best))
+        split = clusters[won[first]]
+        more = np.concatenate([solution.centers, halves[0, split], points.rows[order[won[~first]]]])
+        more[split] = halves[1, split]
+        return more
+
+    return Offer(np.pad(-bids[best], (0, most - len(best)), constant_values=np.inf), centers)
 
 
-def removals(points: Points, solution: Solution, count: int) -> Iterator[Floats]:
+def removals(points: Points, solution: Solution, count: int) -> Floats:
     """One centre less: each of the `count` least useful in turn."""
-    for cluster in _by_usefulness(points, solution)[:count]:
-        yield np.delete(solution.centers, cluster, axis=0)
+    dropped, places = np.argsort(_losses(points, solution))[:count], np.arange(len(solution.centers) - 1)
+    return solution.centers[places + (places >= dropped[:, None])]
 
 
-def shrunk(points: Points, solution: Solution, count: int) -> Floats:
-    """Without the `count` least useful centres. Two that make each other useless are not both dropped."""
-    centers, order = solution.centers, _by_usefulness(points, solution)
-    neighbours = Codebook(centers).two_nearest(centers)[2]
-    dropped, spared = np.zeros((2, len(centers)), bool)
+def pruning(points: Points, solution: Solution) -> Offer:
+    """Fewer centres, the least useful dropped first. Two that make each other useless do not both go."""
+    centers, losses = solution.centers, _losses(points, solution)
+    order, neighbours = np.argsort(losses).tolist(), Codebook(centers).two_nearest(centers)[2].tolist()
+    dropped: set[int] = set()
+    spared: set[int] = set()
     for cluster in order:
-        if not spared[cluster] and not dropped[neighbours[cluster]]:
-            dropped[cluster] = spared[neighbours[cluster]] = True
-    return np.delete(centers, order[np.argsort(~dropped[order], kind="stable")[:count]], axis=0)
+        if cluster not in spared and neighbours[cluster] not in dropped:
+            dropped.add(cluster)
+            spared.add(neighbours[cluster])
+    order.sort(key=lambda cluster: cluster not in dropped)
+    losses[order[len(dropped) :]] = np.inf
+    return Offer(losses[order[:-1]], lambda count: np.delete(centers, order[:count], axis=0))
 
 
-def swap(points: Points, solution: Solution, rng: Generator) -> Floats:
-    """A random centre moved to a row drawn by cost."""
-    centers = solution.centers.copy()
-    centers[rng.integers(len(centers))] = points.rows[by_cost(points.weights * solution.distances[0], 1, rng)]
-    return centers
+def swaps(points: Points, solution: Solution, count: int, rng: Generator) -> Floats:
+    """Each with a random centre moved to a row drawn by cost."""
+    rows = _costly_rows(points, solution, count, rng)
+    starts = solution.centers[None].repeat(len(rows), axis=0)
+    starts[np.arange(len(rows)), rng.integers(len(solution.centers), size=len(rows))] = rows
+    return starts
 
 
 def transfers(points: Points, solution: Solution) -> Iterator[Floats]:
@@ -94,7 +114,7 @@ def regroupings(solutions: Sequence[Solution], count: int, rng: Generator) -> It
     knee = 1 + int(np.argmax(drops[:-1] / np.maximum(drops[1:], drops[0] * 1e-12 + 1e-300)))
     for place, solution in enumerate(solutions[1:-1], 1):
         fine, k = solutions[knee if place < knee else -1], len(solution.centers)
-        present = Codebook(solution.centers).label(fine.centers)
+        present = ((fine.centers[:, None] - solution.centers) ** 2).sum(axis=2).argmin(axis=1)
         if place != knee and fine.sizes.all() and len(set(present)) == k:
             starts = rng.random((count, len(present))).argsort(axis=1) % k
             starts[0] = present
@@ -104,30 +124,14 @@ def regroupings(solutions: Sequence[Solution], count: int, rng: Generator) -> It
 
 
 def _bisections(points: Points, solution: Solution, rng: Generator) -> tuple[Floats, Floats]:
-    """Each cluster's better bisection of two, both aimed at one of its rows drawn by cost.
-
-    A cut through the centre finds the main axis, where in high dimensions a centre on the row would stay
-    alone. A cut halfway to the row peels off the few far rows that the first would miss.
-    """
-    labels = solution.labels
-    lots = points.weights * solution.distances[0] / rng.standard_exponential(len(labels))
-    highest = np.zeros(len(solution.centers))
-    np.maximum.at(highest, labels, lots)
-    winners = np.flatnonzero(lots == highest[labels])
-    toward = solution.centers.copy()
-    toward[labels[winners]] = points.rows[winners]
-    halves, gains = points.bisect(solution, toward, reach=0.0, rounds=3)
-    peeled, peeled_gains = points.bisect(solution, toward, reach=0.5, rounds=1)
-    return np.where((peeled_gains > gains)[:, None], peeled, halves), np.maximum(gains, peeled_gains)
+    return points.bisect(solution, rng.bit_generator.random_raw())
 
 
-def _split(centers: Floats, halves: Floats, clusters: NDArray[np.integer]) -> Floats:
-    more = np.concatenate([centers, halves[0, clusters]])
-    more[clusters] = halves[1, clusters]
-    return more
+def _costly_rows(points: Points, solution: Solution, count: int, rng: Generator) -> Floats:
+    return points.rows[by_cost(points.weights * solution.distances[0], count, rng) if count else slice(0)]
 
 
-def _by_usefulness(points: Points, solution: Solution) -> NDArray[np.intp]:
-    """The centres, first those whose rows would lose least by going to their next nearest."""
+def _losses(points: Points, solution: Solution) -> Floats:
+    """For each centre, what its rows would lose by going to their next nearest."""
     losses = points.weights * (solution.distances[1] - solution.distances[0])
-    return np.argsort(np.bincount(solution.labels, losses, len(solution.centers)))
+    return np.bincount(solution.labels, losses, len(solution.centers)).astype(float)

@@ -1,30 +1,28 @@
 """Near-best centres for every K, on rows that fit in memory: add a centre, drop a centre, keep the better."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from dkselect.features.space import Space
+from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.local import Points, Solution
-from dkselect.kernels.types import Floats
+from dkselect.kernels.types import Each, Floats
 from dkselect.kmeans import moves
+from dkselect.kmeans.regions import MOST_STEPS, ROUGH, Regions
 from dkselect.kmeans.seeding import by_cost
 
 # Up to this K, every smaller K is solved on the way, at a cost that grows as K squared. Above it, centres
 # come and go several at a time.
 _LADDER = 32
-# A summary knows the SSE to about a thousandth, so a gain of a tenth of that says nothing about the data.
-_TOL = 1e-4
-# Only a guard: runs on data with no clusters, the slowest, meet `_TOL` in a few dozen steps.
-_MOST_STEPS = 100
-# Enough that a border between clusters cuts few atoms, and few enough that a trial costs a thirtieth of one
-# on the summary.
-_ATOMS_PER_CENTER = 24
+# The rows searched know the SSE to about a thousandth, so a tenth of that says nothing about the data.
+TOL = 1e-4
 
 
-class _Effort(NamedTuple):
+class Trials(NamedTuple):
     """How many starts of each kind are tried from a solution, and the most rounds down the ladder and up."""
 
     splits: int
@@ -35,46 +33,59 @@ class _Effort(NamedTuple):
     rounds: int
 
 
-# Trials on atoms are cheap, so they get every kind of start. Trials on rows mend what atoms blur.
-_ON_ATOMS = _Effort(splits=2, rows=2, drops=3, swaps=4, shuffles=16, rounds=3)
-_ON_ROWS = _Effort(splits=2, rows=1, drops=1, swaps=0, shuffles=16, rounds=2)
-# On small data the search is nearly all of a sweep's time, so it tries about half as much.
-_QUICK_ON_ATOMS = _Effort(splits=2, rows=1, drops=2, swaps=1, shuffles=16, rounds=2)
-_QUICK_AFTER_ATOMS = _Effort(splits=1, rows=0, drops=1, swaps=0, shuffles=0, rounds=1)
+class Effort(NamedTuple):
+    """Trials on atoms are cheap, so they get every kind of start. Trials on rows mend what atoms blur.
+
+    atoms: for each centre. With 24, a border between clusters cuts few of them.
+    """
+
+    climbs: int
+    atoms: int
+    on_atoms: Trials
+    on_rows: Trials
+    tol: float = TOL
 
 
-def refine(rows: Floats, weights: Floats | None, centers: Floats, space: Space) -> Solution:
-    """Weighted Lloyd on (n, n_features) rows of the scaled space, from (K, n_features) `centers`."""
-    return space.points(rows, weights, len(centers)).lloyd(centers, _TOL, _MOST_STEPS)
+_USUAL = Effort(2, 40, Trials(3, 2, 3, 3, 16, 3), Trials(1, 0, 1, 0, 0, 3))
+# On some thousands of rows, the search knows the SSE exactly, so that every better minimum counts.
+_THOROUGH = Effort(4, 24, Trials(3, 2, 4, 5, 16, 3), Trials(3, 2, 3, 2, 0, 4))
+# On fewer still, the rows are their own atoms, and the search is most of a sweep's time.
+_BRIEF = Effort(2, 24, Trials(2, 2, 2, 2, 16, 2), Trials(1, 1, 1, 0, 0, 1))
+LIGHT = Effort(1, 24, Trials(2, 1, 2, 1, 16, 2), Trials(0, 0, 0, 0, 0, 0))
 
 
-def climb(
-    rows: Floats,
-    weights: Floats | None,
+def effort_for(n_rows: int, tol: float) -> Effort:
+    if tol >= ROUGH:
+        return LIGHT._replace(tol=tol / 10)
+    return _USUAL if n_rows >= 30_000 else _THOROUGH if n_rows >= 2_000 else _BRIEF
+
+
+def search(
+    points: Points,
     ks: Sequence[int],
-    rng: np.random.Generator,
-    space: Space,
+    effort: Effort,
+    rng: Generator,
     start: Floats | None = None,
-    thorough: bool = False,
+    each: Each = map,
 ) -> dict[int, Solution]:
     """The best solution found for each of `ks`. `start` is one more set of centres to build on.
 
-    Many rows are first merged into atoms, a few for each centre, on which many more starts can be afforded.
+    The climbs on atoms run side by side, and then so do the trials on the rows, for all K at once.
     """
-    rungs = _rungs(ks, start)
-    n_atoms = _ATOMS_PER_CENTER * max(rungs[-1], 16)
-    # With fewer rows to an atom, making the atoms costs more than they save.
-    coarse = len(rows) >= 5 * n_atoms
-    points = space.points(rows, weights, 2 * rungs[-1] + coarse * n_atoms + 2)
-    ladder = _Ladder(points, _QUICK_AFTER_ATOMS if coarse and not thorough else _ON_ROWS, rng)
+    rungs, each = _rungs(ks, start), points.sharing(each)
+
+    def climb(rng: Generator) -> dict[int, Solution]:
+        ladder = _Ladder(_atoms(points, rungs[-1], effort.atoms, rng), effort.on_atoms, effort.tol, rng)
+        ladder.climb(rungs)
+        return ladder.best
+
+    climbs = list(each(climb, rng.spawn(effort.climbs)))
+    starts = {k: [best[k].centers for best in climbs] for k in rungs}
     if start is not None:
-        ladder.offer(start)
-    if coarse:
-        atoms = _Ladder(ladder.atoms(rungs[-1], n_atoms), _ON_ATOMS if thorough else _QUICK_ON_ATOMS, rng)
-        atoms.solve(rungs)
-        for k in rungs:
-            ladder.offer(atoms.best[k].centers)
-    ladder.solve(rungs)
+        starts[len(start)].append(start)
+    ladder = _Ladder(points, effort.on_rows, effort.tol, rng)
+    list(each(lambda k: ladder.offer(np.array(starts[k])), rungs[:0:-1]))
+    ladder.exchange(each)
     return {k: ladder.best[k] for k in ks}
 
 
@@ -87,87 +98,102 @@ def _rungs(ks: Sequence[int], start: Floats | None) -> list[int]:
     return sorted(rungs if start is None else {*rungs, len(start)})
 
 
+def _atoms(points: Points, k: int, per_center: int, rng: Generator) -> Points:
+    """The means of many small cells, each as heavy as its rows. Costly rows get more cells."""
+    count = per_center * max(k, 16)
+    # With fewer rows to an atom, making the atoms costs more than they save.
+    if len(points.rows) < 3 * count:
+        return points
+    head = Points(points.rows[: 3 * count], points.weights[: 3 * count], points.spherical)
+    rough = points.lloyd(Regions.of(head).leap(k, rng, 1.0, max_steps=1).centers, 1.0, 0)
+    costs = points.weights * (rough.distances[0] + rough.sse / rough.sizes.sum())
+    seeds = np.concatenate([rough.centers, points.rows[by_cost(costs, count, rng)]])
+    totals = Codebook(seeds).totals(points.rows, points.weights)
+    filled = totals[:, -1] > 0
+    sizes = totals[filled, -1]
+    return Points(seeds[filled] + totals[filled, :-2] / sizes[:, None], sizes, points.spherical)
+
+
 class _Ladder:
     """The best solution so far for each K, each a source of starts for its neighbours."""
 
-    def __init__(self, points: Points, effort: _Effort, rng: np.random.Generator) -> None:
-        self.points, self.effort, self.rng = points, effort, rng
+    def __init__(self, points: Points, trials: Trials, tol: float, rng: Generator) -> None:
+        self.points, self.trials, self.tol, self.rng = points, trials, tol, rng
         self.best: dict[int, Solution] = {}
         # The K whose present best has not yet been tried with a centre more, and with a centre less.
         self._to_grow: set[int] = set()
         self._to_shrink: set[int] = set()
         self.offer(points.rows[:1])
 
-    def offer(self, *starts: Floats) -> None:
-        """Run Lloyd from each start, and keep what beats the best of its K."""
-        for centers in starts:
-            k = len(centers)
-            bar = self.best[k].sse * (1 - _TOL) if k in self.best else np.inf
-            solution = self.points.lloyd(centers, _TOL, _MOST_STEPS, bar)
+    def offer(self, *batches: Floats) -> None:
+        """Run Lloyd from each batch of starts, and keep what beats the best of its K."""
+        for starts in batches:
+            k = starts.shape[-2]
+            bar = self.best[k].sse * (1 - self.tol) if k in self.best else np.inf
+            solution = self.points.lloyd(starts, self.tol, MOST_STEPS, bar)
             if solution.sse < bar:
                 self.best[k] = solution
             # A gain of a few tolerances is the same solution, a little better settled.
-            if solution.sse < bar * (1 - 3 * _TOL):
+            if solution.sse < bar * (1 - 3 * self.tol):
                 self._to_grow.add(k)
                 self._to_shrink.add(k)
 
-    def solve(self, rungs: list[int]) -> None:
+    def climb(self, rungs: list[int]) -> None:
         """Go up the rungs and down again, for as long as that improves any of them."""
-        best, points, rng = self.best, self.points, self.rng
+        best, points, trials, rng = self.best, self.points, self.trials, self.rng
         for lower, k in pairwise(rungs):
             if k == lower + 1:
                 self._step_up(lower)
             else:
-                self.offer(self._breathe(best.get(k) or self._leap(best[lower], k)).centers)
+                # Loosely, as the next doubling moves every centre again.
+                regions = Regions([points], [best[lower]]).leap(k, rng, 30 * self.tol)
+                self.offer(regions.breathe(rng, 10 * self.tol).centers)
         small = [best[k] for k in rungs if k <= _LADDER + 2]
-        self.offer(*moves.regroupings(small, self.effort.shuffles, rng))
+        self.offer(*moves.regroupings(small, trials.shuffles, rng))
         for k in rungs[1:]:
-            for _ in range(self.effort.swaps):
-                self.offer(moves.swap(points, best[k], rng))
-            self.offer(*moves.transfers(points, best[k]))
-        for _ in range(self.effort.rounds):
+            self._vary(k, rng)
+        for _ in range(trials.rounds):
             for k in reversed(rungs):
                 if k in self._to_shrink and k - 1 in best and k > 2:
                     self._to_shrink.remove(k)
-                    self.offer(*moves.removals(points, best[k], self.effort.drops))
+                    self.offer(moves.removals(points, best[k], trials.drops))
             for k in rungs:
                 if k in self._to_grow and k + 1 in best:
                     self._step_up(k)
         for k in rungs:
             self.offer(*moves.transfers(points, best[k]))
 
-    def atoms(self, k: int, count: int) -> Points:
-        """The means of about `count` small cells, each as heavy as its rows. Costly rows get more cells."""
-        points, rough = self.points, self._leap(self.best[1], k, max_steps=1)
-        costs = points.weights * (rough.distances[0] + rough.sse / rough.sizes.sum())
-        seeds = np.concatenate([rough.centers, points.rows[by_cost(costs, count, self.rng)]])
-        cells = points.lloyd(seeds, _TOL, 1)
-        filled = cells.sizes > 0
-        return points.like(cells.centers[filled], cells.sizes[filled], 2 * k + 2)
+    def exchange(self, each: Each) -> None:
+        """In each round, every K tries the starts that its neighbours' new solutions suggest."""
+        for _ in range(self.trials.rounds):
+            below, above = (
+                {k + step: self.best[k] for k in fresh}
+                for step, fresh in ((1, self._to_grow), (-1, self._to_shrink))
+            )
+            self._to_grow, self._to_shrink = set(), set()
+            rungs = sorted(self.best.keys() & {*below, *above} - {1}, reverse=True)
+            list(
+                each(
+                    partial(self._improve, below, above),
+                    list(zip(rungs, self.rng.spawn(len(rungs)), strict=True)),
+                )
+            )
+
+    def _improve(
+        self, below: Mapping[int, Solution], above: Mapping[int, Solution], job: tuple[int, Generator]
+    ) -> None:
+        (k, rng), points, trials = job, self.points, self.trials
+        if k in below:
+            self.offer(moves.additions(points, below[k], trials.splits, trials.rows, rng))
+        if k in above:
+            self.offer(moves.removals(points, above[k], trials.drops))
+        self._vary(k, rng)
 
     def _step_up(self, k: int) -> None:
         self._to_grow.discard(k)
-        self.offer(
-            *moves.additions(self.points, self.best[k], self.effort.splits, self.effort.rows, self.rng)
-        )
+        self.offer(moves.additions(self.points, self.best[k], self.trials.splits, self.trials.rows, self.rng))
 
-    def _leap(self, solution: Solution, k: int, max_steps: int = _MOST_STEPS) -> Solution:
-        """Reach a much larger K by doubling the centres again and again."""
-        while (have := len(solution.centers)) < k:
-            centers = moves.grown(self.points, solution, min(k - have, have), self.rng)
-            # Loosely, as the next doubling moves every centre again.
-            solution = self.points.lloyd(centers, 30 * _TOL, max_steps)
-        return solution
-
-    def _breathe(self, solution: Solution) -> Solution:
-        """Add some centres, then drop as many, and take fewer once that stops paying (Fritzke, 2020)."""
-        # A twelfth at a time is few enough that the centres added do not compete with each other.
-        points, count, tol = self.points, max(2, len(solution.centers) // 12), 10 * _TOL
-        while count:
-            larger = points.lloyd(moves.grown(points, solution, count, self.rng), tol, _MOST_STEPS)
-            trial = points.lloyd(moves.shrunk(points, larger, count), tol, _MOST_STEPS)
-            if not trial.sse < solution.sse * (1 - 2 * tol):
-                # A breath gains less than its added centres do, and half as many would gain half of that.
-                count = count // 2 if larger.sse < solution.sse * (1 - 10 * tol) else 0
-            solution = min(solution, trial, key=lambda found: found.sse)
-        return solution
+    def _vary(self, k: int, rng: Generator) -> None:
+        if self.trials.swaps:
+            self.offer(moves.swaps(self.points, self.best[k], self.trials.swaps, rng))
+        self.offer(*moves.transfers(self.points, self.best[k]))

@@ -1,7 +1,8 @@
 """Where one run's tasks go: the given or current Dask client, else threads."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -17,7 +18,7 @@ from dkselect.errors import DataError
 from dkselect.passes.blas import one_blas_thread
 from dkselect.passes.graph import Kept, add_tree, do_span, map_spans, span_for
 from dkselect.passes.memory import BASELINE, machine_limit, parse_limit
-from dkselect.passes.threads import Threads
+from dkselect.passes.threads import Threads, local_threads
 from dkselect.sources.base import Context, Source
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Runner:
             cleanup = stack.enter_context(ExitStack())
             self.workers = self._open_workers(max(memory_limit - BASELINE, memory_limit // 4))
             stack.callback(self.workers.close)
+            self._pool = ThreadPoolExecutor(local_threads())
+            stack.callback(self._pool.shutdown, cancel_futures=True)
             self.remote: bool = self.workers.remote
             self.context = Context(self.workers.compute, self.reduce, self.remote, memory_limit, cleanup)
             self._stack = stack.pop_all()
@@ -79,6 +82,25 @@ class Runner:
         held = self.workers.hold(graph, keys, self._ticker(stage, len(keys)), task_bytes)
         inputs = [(keys[index // span],) for index in range(parts.count)]
         return Kept(parts.count, partial(_pick, span), held, inputs, span)
+
+    def here(self, step: Callable[[Any], T], items: Sequence[Any], stage: str = "") -> Iterator[T]:
+        """Like `map`, on this process's threads. For work that is over sooner than its rows could be sent."""
+
+        def do(item: Any) -> T:
+            with one_blas_thread():
+                return step(item)
+
+        tick = self._ticker(stage, len(items)) if stage else int
+        for result in self._pool.map(do, items) if len(items) > 1 else map(step, items):
+            tick()
+            yield result
+
+    def watching(self, stage: str, items: Sequence[T]) -> Iterator[T]:
+        """The items, with progress reported as each is done with."""
+        tick = self._ticker(stage, len(items))
+        for item in items:
+            yield item
+            tick()
 
     def check_fits(self, source: Source) -> None:
         """Refuse a source of which this process could not hold one block."""

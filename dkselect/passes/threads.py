@@ -15,6 +15,10 @@ from dkselect.passes.graph import Graph, is_ours
 from dkselect.passes.halting import Halt
 
 
+def local_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
 class Threads:
     """`room` is the bytes that tasks and kept blocks may take together."""
 
@@ -24,7 +28,7 @@ class Threads:
         self.room = room
         self._get = get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
         self.halt = Halt()
-        self.n_threads: int = dask.config.get("num_workers", None) or CPU_COUNT
+        self.n_threads: int = local_threads()
 
     def compute(self, *collections: Any) -> tuple[Any, ...]:
         return dask.compute(*collections, scheduler=self._get)

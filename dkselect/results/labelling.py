@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
-from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from dkselect.core.blocks import Block
@@ -16,6 +14,7 @@ from dkselect.errors import InvalidRowsError
 from dkselect.features.space import Space
 from dkselect.kernels.codebook import Codebook
 from dkselect.kernels.types import Floats
+from dkselect.passes.threads import local_threads
 from dkselect.sources.base import Labelled, working_dtype
 from dkselect.storage.files import each
 from dkselect.storage.records import plain
@@ -94,7 +93,7 @@ class Labeller:
             labels[part] = self(np.ascontiguousarray(rows[part], dtype)).labels
 
         starts = range(0, len(rows), step)
-        each(fill, starts, dask.config.get("num_workers", None) or CPU_COUNT)
+        each(fill, starts, local_threads())
         return labels
 
 

@@ -9,7 +9,7 @@ from dkselect.core.options import Options
 from dkselect.core.stats import Moments
 from dkselect.criteria.valleys import LEAST_ROWS
 from dkselect.errors import DataError, InvalidRowsError, OptionError
-from dkselect.kmeans.summary import sample_size
+from dkselect.kmeans.scan import sample_size, summary_size
 from dkselect.passes.memory import BASELINE
 from dkselect.passes.runner import Runner
 from dkselect.sources.base import Source
@@ -39,6 +39,8 @@ def within_limits(request: Request, source: Source, runner: Runner) -> Sequence[
     # Centres exist in about eight copies during a pass, and the samples in about six during the search.
     n_sampled = 0 if given else min(source.n_rows, sample_size(ks[-1], n_features))
     need = 8 * n_features * (8 * sum(ks) * options.n_starts + 6 * n_sampled) + 24 * n_sampled * len(ks)
+    n_held = 0 if given else summary_size(ks[-1], n_features, source.n_rows)
+    need = max(need, 4 * n_features * n_held)
     job = f"K = {ks[-1]:,}" if len(ks) == 1 else f"{len(ks):,} values of K up to {ks[-1]:,}"
     cost = f"{job} with {n_features:,} features would need about {format_bytes(need)} of memory"
     if ks[-1] > MOST_CLUSTERS:

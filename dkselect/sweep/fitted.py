@@ -15,7 +15,7 @@ from dkselect.criteria.verdict import judge
 from dkselect.features.space import Space
 from dkselect.kernels.types import Floats
 from dkselect.kmeans.lloyd import Fit
-from dkselect.kmeans.summary import Scan
+from dkselect.kmeans.scan import Scan
 from dkselect.passes.inputs import Input
 from dkselect.report.view import Portrait
 from dkselect.results import lineage

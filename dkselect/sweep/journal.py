@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from inspect import signature
 from typing import Any, Self, TypeVar
 
+from dkselect.core.blocks import Block
 from dkselect.core.options import Options
 from dkselect.core.stats import Moments, Sample
 from dkselect.errors import DataError
 from dkselect.kmeans.lloyd import Fit
-from dkselect.kmeans.summary import Scan, Summary
+from dkselect.kmeans.scan import Scan
 from dkselect.passes.dataset import Dataset
 from dkselect.storage.checkpoint import Checkpoint
 from dkselect.storage.records import Record
@@ -17,7 +18,7 @@ from dkselect.sweep.starts import Starts
 
 T = TypeVar("T")
 
-_KINDS = {kind.__name__: kind for kind in (Fit, Moments, Sample, Scan, Starts, Summary)}
+_KINDS = {kind.__name__: kind for kind in (Block, Fit, Moments, Sample, Scan, Starts)}
 
 
 class Journal:
@@ -72,10 +73,10 @@ class Journal:
 
 
 def _flatten(name: str, value: Any, record: Record) -> None:
-    if is_dataclass(value):
+    if type(value) in _KINDS.values():
         record[name] = {"kind": type(value).__name__}
-        for field in fields(value):
-            _flatten(f"{name}.{field.name}", getattr(value, field.name), record)
+        for field in signature(type(value)).parameters:
+            _flatten(f"{name}.{field}", getattr(value, field), record)
     elif isinstance(value, list):
         record[name] = {"length": len(value)}
         for number, item in enumerate(value):
@@ -91,4 +92,4 @@ def _restore(name: str, record: Record) -> Any:
     if "length" in value:
         return [_restore(f"{name}.{number}", record) for number in range(value["length"])]
     kind = _KINDS[value["kind"]]
-    return kind(*(_restore(f"{name}.{field.name}", record) for field in fields(kind)))
+    return kind(*(_restore(f"{name}.{field}", record) for field in signature(kind).parameters))

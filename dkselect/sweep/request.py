@@ -30,6 +30,8 @@ from dkselect.storage.records import plain
 FIRST_KS, MOST_OPEN = range(1, 21), 1280
 _DECIDING = tuple(field.name for field in fields(Options) if field.name not in (*RUNNING, "checkpoint"))
 _MOST_KS = 2**20
+# Counts the changes to what a checkpoint holds.
+_JOURNAL = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +129,7 @@ class Request:
             return None
         source = found.source
         data = [found.identity, found.path, source.n_rows, str(source.dtype), vars(source.schema)]
-        job = {**self.settings, "data": digest(plain(data)), "version": __version__}
+        job = {**self.settings, "data": digest(plain(data)), "version": [__version__, _JOURNAL]}
         return Checkpoint(folder, job, knows_data=found.identity is not None)
 
 

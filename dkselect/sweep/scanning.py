@@ -1,9 +1,11 @@
 """The first pass, and the space that is learnt from it."""
 
+from functools import partial
+
 from dkselect.features import learning
 from dkselect.features.space import Space
-from dkselect.kmeans import summary
-from dkselect.kmeans.summary import Scan
+from dkselect.kmeans import scan as scanning
+from dkselect.kmeans.scan import Scan
 from dkselect.passes.dataset import Dataset
 from dkselect.sweep import checks
 from dkselect.sweep.journal import Journal
@@ -22,10 +24,13 @@ def scan_and_learn(
     if options.missing == "impute":
         plain = learning.GappedSpace(plain.factor, fills_empty=not source.is_map)
     prepares = options.transform != "none" or options.missing == "impute"
-    size = summary.sample_size(k, schema.n_features)
-    if request.only_start is not None and scale != "auto" and not prepares:
-        size = 0
-    scan = journal.once("scan", lambda: summary.scan(data, size, plain, options.seed))
+    n_sampled = scanning.sample_size(1 if isinstance(request.k, int) else k, schema.n_features)
+    n_held = scanning.summary_size(k, schema.n_features, source.n_rows)
+    if request.only_start is not None:
+        n_held = n_sampled = n_sampled if scale == "auto" or prepares else 0
+    first_pass = partial(scanning.scan, data, n_held, n_sampled, plain, options.seed)
+    # Data that is held whole is read again sooner than it is saved.
+    scan = first_pass() if n_held >= source.n_rows else journal.once("scan", first_pass)
     checks.usable(source, scan.moments, request.ks[0], options)
 
     preparation, notes = (
@@ -34,8 +39,10 @@ def scan_and_learn(
         else (None, [])
     )
     if preparation:
-        scan = Scan(*learning.prepared(preparation, scan.moments, scan.sample), scan.pixels)
-        data.prepare_with(preparation.block)
+        moments, sample = learning.prepared(preparation, scan.moments, scan.sample)
+        scan = Scan(moments, list(data.runner.here(preparation.block, scan.summary)), scan.pixels, sample)
+        if not scan.is_whole:
+            data.prepare_with(preparation.block)
     if options.transform == "none" and source.default_scale != "none" and options.metric != "cosine":
         notes += learning.skew_notes(scan.sample, schema.feature_names)
     space, scaled = Space.fitted(scan.moments, scan.sample, scale, options.metric, schema, preparation)

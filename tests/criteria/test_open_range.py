@@ -69,7 +69,9 @@ def test_agreement_is_scikit_learns():
     labels = np.array([rng.integers(k, size=500) for k in (1, 2, 7, 7, 300)], np.int32)
     labels[3, :400] = labels[2, :400]
     for one in labels:
-        assert adjusted_rand(one, labels) == pytest.approx([adjusted_rand_score(one, b) for b in labels])
+        assert adjusted_rand(one[None], labels)[0] == pytest.approx(
+            [adjusted_rand_score(one, b) for b in labels]
+        )
 
 
 @pytest.mark.parametrize(("values", "k"), [([0, 1, 2], 3), ([0, 1, 2, 3, 4, 5], 1)])

@@ -119,7 +119,7 @@ def test_a_failed_gate_replaces_neither_run_nor_labels(three):
 
 def test_a_finished_job_removes_the_checkpoint_of_an_earlier_attempt(three):
     def stop(event):
-        if event.stage == "Searching":
+        if event.stage == "Lloyd step 1":
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

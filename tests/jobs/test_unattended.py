@@ -22,7 +22,7 @@ JOB = shlex.split("select data.zarr --k 7-8 --criterion bic --tol 0 --max-iter 4
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     zarr.create_array(
-        "data.zarr", data=np.random.default_rng(0).random((100_000, 4), "f4"), chunks=(25_000, 4)
+        "data.zarr", data=np.random.default_rng(0).random((400_000, 4), "f4"), chunks=(100_000, 4)
     )
 
 

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from dkselect.core.stats import Moments
 from dkselect.kernels.codebook import Codebook
+from dkselect.kernels.jit import CPU_FEATURES
 from dkselect.kernels.local import Points
 from dkselect.kernels.scan import moments, uniforms
 
@@ -58,6 +59,40 @@ def test_many_models_give_the_totals_of_each_alone(seed, n_features, ks):
     together = Codebook(np.concatenate(models), ks=ks).totals(rows, weights)
     alone = np.concatenate([Codebook(centers).totals(rows, weights) for centers in models])
     np.testing.assert_allclose(together, alone, rtol=1e-11, atol=1e-11)
+
+
+@given(
+    seeds,
+    st.integers(12, 140),
+    st.integers(40, 300),
+    st.sampled_from(["wide", "crowded", "mixed", "whole", "wild"]),
+)
+def test_the_integer_screen_leaves_labels_exact(seed, n_features, k, kind):
+    """Centres that int8 tells apart, that only float32 does, some of each, exact ties, and far outliers."""
+    rng = np.random.default_rng(seed)
+    spread = {"crowded": 1e-3, "mixed": 10.0 ** rng.integers(-5, 1, (k + 300, 1))}.get(kind, 1)
+    points = (
+        rng.normal(size=(3, n_features))[rng.integers(3, size=k + 300)]
+        + rng.normal(size=(k + 300, n_features)) * spread
+    )
+    if kind == "whole":
+        points = np.round(points / 3)
+    if kind == "wild":
+        points[rng.integers(len(points), size=6)] *= 10.0 ** rng.integers(-30, 30, (6, 1))
+    centers, rows = points[:k], points[k:]
+    exact = cdist(rows, centers, "sqeuclidean")
+    labels, distances, _, seconds = Codebook(centers).two_nearest(rows)
+    np.testing.assert_allclose(np.column_stack([distances, seconds]), np.sort(exact)[:, :2], rtol=1e-12)
+    np.testing.assert_array_equal(Codebook(centers).label(rows), labels)
+    if kind != "wild":
+        np.testing.assert_array_equal(labels, exact.argmin(axis=1))
+
+
+def test_a_far_row_of_next_to_no_weight_costs_its_cell_no_digits():
+    rows, weights = np.random.default_rng(0).normal(size=(5000, 2)), np.ones(5000)
+    rows[0], weights[0] = 1e8, 1e-20
+    totals = Codebook(np.array([[0.0, 0], [0, 0], [-9, -9]]), ks=[1, 2]).totals(rows, weights)
+    assert totals[0, -2] == pytest.approx((rows**2).sum(axis=1) @ weights, rel=1e-12)
 
 
 def test_tight_clusters_far_apart_are_labelled_exactly():
@@ -128,7 +163,7 @@ def test_lloyd_in_memory_ends_at_a_fixed_point(seed, n_features, k, spherical):
     rows, weights = rng.normal(size=(400, n_features + 1)), rng.uniform(0.1, 2, 400)
     if spherical:
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    solution = Points(rows, weights, k, spherical).lloyd(rows[:k], 1e-12, 1000)
+    solution = Points(rows, weights, spherical).lloyd(rows[:k], 1e-12, 1000)
     exact = cdist(rows, solution.centers, "sqeuclidean")
     members = np.eye(k)[exact.argmin(axis=1)].T * weights
     sums = members @ rows
@@ -138,18 +173,23 @@ def test_lloyd_in_memory_ends_at_a_fixed_point(seed, n_features, k, spherical):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 targets")
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
+@pytest.mark.parametrize(
+    ("cpu", "features"),
+    [("generic", ""), ("haswell", "+avx,+avx2,+fma"), ("alderlake", "+avx,+avx2,+fma,+avxvnni")],
+)
 def test_other_targets_agree_with_brute_force(cpu, features, tmp_path):
+    if not set(features.split(",")) <= {"", *CPU_FEATURES}:
+        pytest.skip("this CPU could not run the code")
     script = """
 import numpy as np
 from dkselect.kernels.codebook import Codebook
 rng = np.random.default_rng(0)
-for n_features in (1, 3, 8, 21):
+for n_features in (1, 3, 8, 21, 70):
     for dtype in ("f4", "f8"):
-        rows, centers = rng.normal(size=(333, n_features)).astype(dtype), rng.normal(size=(9, n_features))
+        rows, centers = rng.normal(size=(333, n_features)).astype(dtype), rng.normal(size=(90, n_features))
         exact = ((rows[:, None] - centers) ** 2).sum(axis=2)
         assert (Codebook(centers).label(rows) == exact.argmin(axis=1)).all()
-        totals = Codebook(centers, ks=[4, 5]).totals(rows, None)
+        totals = Codebook(centers, ks=[4, 86]).totals(rows, None)
         assert np.isclose(totals[:4, -2].sum(), exact[:, :4].min(axis=1).sum())
 """
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}

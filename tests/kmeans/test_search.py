@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine
+from sklearn.preprocessing import normalize
 
 import dkselect
 from dkselect import DataError
@@ -25,7 +26,7 @@ def test_the_default_recovers_a_grid_and_restarts_never_hurt(seed, grid):
     rows, groups = grid
     assert dkselect.fit(rows, 25, seed=seed).sse <= sse_of_groups(rows, groups) * (1 + 1e-6)
     one, five = (dkselect.fit(rows, 25, init="random", n_init=n, seed=seed).sse for n in (1, 5))
-    assert five <= one
+    assert five <= one * (1 + 1e-12)
 
 
 def test_restarts_are_different_runs(grid):
@@ -33,7 +34,7 @@ def test_restarts_are_different_runs(grid):
     assert twenty < one
 
 
-@pytest.mark.parametrize(("n_features", "k"), [(2, 100), (40, 150), (400, 10), (400, 120)])
+@pytest.mark.parametrize(("n_features", "k"), [(2, 100), (40, 150), (400, 10), (400, 120), (32, 700)])
 def test_every_group_is_found(n_features, k, blobs):
     rows, groups = blobs(20_000, n_features, k)
     assert dkselect.fit(rows, k).sse <= sse_of_groups(rows, groups) * 1.001
@@ -46,14 +47,47 @@ def test_a_sweep_is_no_worse_than_ten_starts_of_scikit_learn():
     assert (dkselect.select_k(rows, range(1, 13)).sse <= np.multiply(theirs, 1.005)).all()
 
 
+@pytest.mark.parametrize("n_rows", [300_000, 2_000_000])
 @pytest.mark.parametrize("n_far", [3, 60_000])
-def test_rows_that_a_uniform_sample_misses_get_their_centres(n_far, blobs):
+def test_rows_that_a_uniform_sample_misses_get_their_centres(n_far, n_rows, blobs):
     """Few far rows; or so many, of so little weight, that one round of seeding cannot be enough."""
-    rows, groups = blobs(300_000, 2, 4)
+    rows, groups = blobs(n_rows, 2, 4)
     rows[:3], groups[:3] = [[1e4, 0], [0, 1e4], [-1e4, 0]], [4, 5, 6]
     rows[3:n_far], groups[3:n_far] = rows[3:n_far] * 0.01 + 500, 7
     k = len(np.unique(groups))
     assert dkselect.fit(rows, k).sse <= sse_of_groups(rows, groups) * 1.001
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_rows_between_the_others_are_found_though_no_range_shows_them(seed):
+    rng = np.random.default_rng(seed)
+    corners = np.array([[0, 0], [0, 1e3], [1e3, 0], [1e3, 1e3], [500, 500]])
+    groups = rng.integers(4, size=2_000_000)
+    groups[rng.integers(len(groups), size=2)] = 4
+    rows = corners[groups] + rng.normal(0, 0.1, (len(groups), 2))
+    assert dkselect.fit(rows, 5, seed=seed).sse <= sse_of_groups(rows, groups) * 1.001
+
+
+def test_one_heavy_row_is_not_missed():
+    rng = np.random.default_rng(0)
+    rows, weights = rng.normal(size=(2_000_000, 2)), np.ones(2_000_000)
+    rows[77], weights[77] = [0.5, 0.5], 1e9
+    centers = dkselect.fit(rows, 3, weights=weights).centers
+    assert np.abs(centers - 0.5).max(axis=1).min() < 1e-3
+
+
+@pytest.mark.parametrize("tol", [None, 1e-2])
+@pytest.mark.parametrize(("n_features", "metric"), [(3, "euclidean"), (96, "euclidean"), (96, "cosine")])
+def test_many_centres_beat_a_start_of_scikit_learn(n_features, metric, tol):
+    rng = np.random.default_rng(0)
+    rows = rng.gamma(2, size=(12_000, n_features)) / np.arange(1, n_features + 1)
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cosine" else rows
+    model = dkselect.fit(rows, 300, metric=metric, tol=tol)
+    theirs = KMeans(300, init="random", n_init=1, max_iter=3 if tol else 25, random_state=0).fit(rows)
+    centers = normalize(theirs.cluster_centers_) if metric == "cosine" else theirs.cluster_centers_
+    ours, theirs = (cdist(rows, found, "sqeuclidean").min(axis=1).sum() for found in (model.centers, centers))
+    assert (model.sse, model.sizes.min() > 0) == (pytest.approx(ours), True)
+    assert ours < theirs
 
 
 def test_mostly_invalid_rows_still_give_a_full_sample(blobs):

@@ -28,7 +28,7 @@ from dkselect.passes.runner import Runner
 
 @pytest.fixture(scope="module")
 def rows(blobs):
-    return blobs(60_000, 20, 3, spread=0.4)[0]
+    return blobs(400_000, 3, 3, spread=0.4)[0]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def same(one, other):
 
 def test_runs_on_a_persisted_array_leave_nothing_and_fetch_no_blocks(spotless, monkeypatch):
     client, scheduler, fetched = spotless, spotless.cluster.scheduler, []
-    lazy = da.random.default_rng(0).normal(size=(600_000, 20), chunks=(25_000, 20))
+    lazy = da.random.default_rng(0).normal(size=(2_400_000, 10), chunks=(100_000, 10))
     array = client.persist(lazy)
     with client.as_current():
         wait(array)
@@ -94,7 +94,7 @@ def test_runs_inside_tasks_that_take_every_thread(spotless, rows, on_threads):
 
 
 def test_a_bad_chunk_is_a_data_error_that_names_it(spotless, rows, tmp_path):
-    zarr.create_array(tmp_path / "x.zarr", data=rows, chunks=(10_000, 20))
+    zarr.create_array(tmp_path / "x.zarr", data=rows, chunks=(50_000, 3))
     (tmp_path / "x.zarr/c/3/0").write_bytes(b"not zstd")
     with pytest.raises(dkselect.DataError, match="c/3/0"):
         dkselect.fit(tmp_path / "x.zarr", 3, client=spotless)

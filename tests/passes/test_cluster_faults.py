@@ -38,7 +38,7 @@ def small(tmp_path):
 
 def test_a_sweep_outlives_its_workers_bit_for_bit(farm, blobs, tmp_path):
     """One is killed in the scan, and the other, with the kept blocks, in Lloyd. Then a third comes."""
-    zarr.create_array(tmp_path / "x.zarr", data=blobs(200_000, 8, 4, spread=0.5)[0], chunks=(12_500, 8))
+    zarr.create_array(tmp_path / "x.zarr", data=blobs(400_000, 8, 4, spread=0.5)[0], chunks=(25_000, 8))
     sweep = partial(dkselect.select_k, tmp_path / "x.zarr", range(1, 6))
     client = farm.scheduler_here()
     workers, stages = [farm.worker(), farm.worker()], []
@@ -50,7 +50,7 @@ def test_a_sweep_outlives_its_workers_bit_for_bit(farm, blobs, tmp_path):
             stages.append(event.stage)
             if len(stages) == 2:
                 workers.pop().kill()
-            elif stages[-2:-1] == ["Searching"]:
+            elif event.stage == "Lloyd step 1":
                 workers.pop().kill()
                 farm.worker()
 

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import dkselect
 from dkselect.core.blocks import Parts
 from dkselect.core.options import Options
+from dkselect.kmeans.scan import summary_size
 from dkselect.passes.graph import fold, span_for
 from dkselect.passes.runner import Runner
 
@@ -44,7 +45,8 @@ def counted(rows, n_blocks):
 
 @pytest.fixture(scope="module")
 def rows():
-    return np.random.default_rng(0).gamma(2, size=(60_000, 12))
+    """Too many to be held whole."""
+    return np.random.default_rng(0).gamma(2, size=(400_000, 3))
 
 
 @pytest.mark.parametrize(("n_blocks", "n_threads"), [(31, 2), (306, 2), (6_250, 80), (62_500, 800)])
@@ -61,8 +63,9 @@ def test_the_merge_tree_depends_only_on_the_number_of_parts(count, n_threads):
         assert runner.collect("Test", kept) == list(range(0, 2 * count, 2))
 
 
-def test_every_scheduler_gives_the_same_bits(rows, client):
-    sweep = partial(dkselect.select_k, rows, range(1, 7), scale="standard")
+@pytest.mark.parametrize(("n_rows", "ks"), [(60_000, range(1, 7)), (400_000, range(1, 7)), (400_000, [80])])
+def test_every_scheduler_gives_the_same_bits(rows, client, n_rows, ks):
+    sweep = partial(dkselect.select_k, rows[:n_rows], ks, scale="standard")
     expected = bits(sweep())
     with dask.config.set(scheduler="synchronous"):
         assert bits(sweep()) == expected
@@ -72,7 +75,9 @@ def test_every_scheduler_gives_the_same_bits(rows, client):
     assert bits(sweep(client=client, memory_limit="4MB")) == expected
 
 
-@pytest.mark.parametrize(("n_rows", "chunks"), [(2000, (2000, 500, 137)), (60_000, (60_000, 7001))])
+@pytest.mark.parametrize(
+    ("n_rows", "chunks"), [(2000, (2000, 500, 137)), (60_000, (60_000, 7001)), (400_000, (400_000, 7001))]
+)
 def test_chunking_changes_only_rounding(rows, n_rows, chunks):
     rows = rows[:n_rows]
     first, *others = (
@@ -84,17 +89,34 @@ def test_chunking_changes_only_rounding(rows, n_rows, chunks):
         np.testing.assert_array_equal(other.models[7].predict(rows), first.models[7].predict(rows))
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1, 1e6])
-def test_a_streamed_sweep_reads_the_data_a_few_times(unit, blobs):
-    array, reads = counted(blobs(80_000, 16, 10)[0] * unit, 4)
-    result = dkselect.select_k(array, range(2, 21), memory_limit="8MB")
-    assert set(reads.values()) == {result.passes}
-    assert result.passes <= 8
+@pytest.mark.parametrize(
+    ("kind", "n_reads"), [("small", 1), ("blobs", 2), ("tiny units", 2), ("sorted", 2), ("long tails", 3)]
+)
+def test_a_streamed_sweep_reads_the_data_at_most_three_times(kind, n_reads, blobs):
+    rows = blobs(80_000 if kind == "small" else 480_000, 6, 10)[0]
+    if kind == "long tails":
+        rows = np.random.default_rng(0).lognormal(0, 1.5, rows.shape)
+    rows = rows[np.argsort(rows[:, 0])] if kind == "sorted" else rows * (1e-4 if kind == "tiny units" else 1)
+    array, reads = counted(rows, 4)
+    result = dkselect.select_k(array, range(1, 21), memory_limit="8MB")
+    assert set(reads.values()) == {result.passes} == {n_reads}
+    assert (result.sse <= dkselect.select_k(rows, range(1, 21), tol=1e-5).sse * 1.003).all()
+
+
+def test_a_tol_that_is_given_holds_on_all_rows(rows):
+    model = dkselect.fit(rows, 8, tol=1e-7)
+    stepped = dkselect.fit(rows, init=model.centers, k=8, tol=1e-7)
+    assert (model.passes > 3, stepped.sse) == (True, pytest.approx(model.sse, rel=1e-12))
+
+
+def test_the_summary_is_capped_in_bytes():
+    for n_features in (3, 128, 1536):
+        assert 4 * n_features * summary_size(20, n_features, 10**9) <= 2**26
 
 
 def test_data_that_fits_is_read_once(rows):
     array, reads = counted(rows, 4)
-    assert dkselect.fit(array, 3).passes > 2
+    assert dkselect.fit(array, 3, tol=0, max_iter=3).passes == 5
     assert set(reads.values()) == {1}
 
 
@@ -119,7 +141,7 @@ def test_tasks_have_one_blas_thread_and_the_caller_keeps_its_own(rows):
         assert (inside, pools()) == ({1}, before)
 
 
-@pytest.mark.parametrize("stop_at", ["Seeding", "Searching", "Lloyd step 1", "Lloyd step 2"])
+@pytest.mark.parametrize("stop_at", ["Seeding", "Converging, step 1", "Lloyd step 1", "Lloyd step 2"])
 def test_an_interrupted_run_resumes_to_the_same_bits(rows, tmp_path, stop_at):
     stages = []
 
@@ -127,18 +149,20 @@ def test_an_interrupted_run_resumes_to_the_same_bits(rows, tmp_path, stop_at):
         if event.stage == stop_at:
             raise KeyboardInterrupt
 
-    sweep = partial(dkselect.select_k, rows, range(1, 6), checkpoint=tmp_path)
+    sweep = partial(dkselect.select_k, rows, range(1, 6), tol=1e-6, checkpoint=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         sweep(progress=interrupt)
     resumed = sweep(progress=lambda event: stages.append(event.stage))
-    assert next(stage for stage in stages if stage not in ("Reading", "Checking")) == stop_at
+    passes = [stage for stage in stages if stage.startswith(("Scanning", "Lloyd"))]
+    assert passes[0] == (stop_at if stop_at.startswith("Lloyd") else "Lloyd step 1")
+    assert ("Searching" in stages) == (stop_at == "Seeding")
     assert resumed.model.training.resumed
     assert bits(resumed) == bits(sweep())
 
 
 def test_a_checkpoint_of_other_rows_in_memory_is_not_used(rows, tmp_path):
     def interrupt(event):
-        if event.stage == "Lloyd step 2":
+        if event.stage == "Lloyd step 1":
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
