@@ -105,9 +105,9 @@ def visit(
     """
     n_rows = chosen.size if chosen.size else len(rows.raw)
     tile, weights, centers = scratch.stage.rows, scratch.stage.weights, book.centers
-    width, deepest = tile.shape[1], 4 if len(book.panels.quads) else 1
+    width, deepest = tile.shape[1], 4 if len(book.panels.quads) else 2 if len(book.panels.pairs) else 1
     # Exact distances that take as long as the int8 screen saves, which is half of what int16 saves.
-    affordable = len(book.panels.quads) * width * 8 // (width + 100)
+    affordable = len(book.panels.pairs) * width * (TILE // 8) // (width + 100)
     depth = deepest
     # One more turn, without rows, empties the cells.
     for start in range(0, n_rows + TILE, TILE):

@@ -26,7 +26,9 @@ from dkselect.kernels.vectors import (
     write,
 )
 
-HAS_INTEGER_DOTS = ("+avx512vnni" if LANES == 16 else "+avxvnni") in CPU_FEATURES
+# VNNI multiplies and adds int8 or int16 in one instruction. Without it, x86 has int16 in two.
+_VNNI, _PAIRS = ("+avx512vnni", "+avx512bw") if LANES == 16 else ("+avxvnni", "+avx2")
+DEEPEST = 4 if _VNNI in CPU_FEATURES else 2 if _PAIRS in CPU_FEATURES else 1
 # The instruction for int8 takes one side unsigned, so rows are stored this much higher.
 BYTE_BIAS = 128
 # Added to a small float32, this rounds it, and leaves the whole number in the lowest bits.
@@ -122,6 +124,10 @@ def _rounder(depth: int) -> Any:
 def _add_products(builder: Any, depth: int, running: Any, column: Any, factor: Any) -> Any:
     if depth == 1:
         return builder.fadd(running, builder.fmul(column, factor, flags=["contract"]), flags=["contract"])
+    if DEEPEST == 2:
+        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+        pairs = (builder.bitcast(side, ir.VectorType(ir.IntType(16), 2 * LANES)) for side in (column, factor))
+        return builder.add(running, call(builder, name, running.type, *pairs))
     name = f"llvm.x86.avx512.{'vpdpwssd' if depth == 2 else 'vpdpbusd'}.{32 * LANES}"
     return call(builder, name, running.type, running, column, factor)
 
@@ -136,7 +142,7 @@ def _multiplier(depth: int) -> Any:
         """
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            if depth > 1 and not HAS_INTEGER_DOTS:
+            if depth > DEEPEST:
                 return
             locate, p, starts = (
                 _locator(context, builder, signature, values),

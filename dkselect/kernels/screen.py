@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.products import (
     BYTE_BIAS,
-    HAS_INTEGER_DOTS,
+    DEEPEST,
     multiply_floats,
     multiply_pairs,
     multiply_quads,
@@ -81,8 +81,11 @@ def frame(points: Floats) -> tuple[Floats, float]:
 
 def new_panels(n_slots: int, n_features: int, shift: Floats, unit: float) -> Panels:
     n_panels = -(-n_slots // PANEL)
-    n_rounded = n_panels * (HAS_INTEGER_DOTS and n_features >= _LEAST_FEATURES)
-    pairs, quads = (np.zeros((n_rounded, (1 - -n_features // depth) * PANEL), np.int32) for depth in (2, 4))
+    n_rounded = n_panels * (n_features >= _LEAST_FEATURES)
+    pairs, quads = (
+        np.zeros((n_rounded * (depth <= DEEPEST), (1 - -n_features // depth) * PANEL), np.int32)
+        for depth in (2, 4)
+    )
     floats = np.zeros((n_panels, (1 + n_features) * PANEL), np.float32)
     return Panels(floats, pairs, quads, np.zeros((2, 3)), shift, unit).first(n_slots)
 
@@ -108,7 +111,7 @@ def pack(centers: Floats, slots: Ints, panels: Panels) -> None:
         longest = longest if square < longest else square
     longest = math.sqrt(longest)
 
-    for kind in range(2 if len(panels.pairs) else 0):
+    for kind in range(2 if len(panels.quads) else 1 if len(panels.pairs) else 0):
         codes, depth, size = (panels.quads, 4, 8) if kind else (panels.pairs, 2, 16)
         step, most_lost = largest / 127 if kind else longest / _PAIR_LENGTH, 0.0
         for c in range(len(centers)):
@@ -157,7 +160,7 @@ def score(panels: Panels, screen: Screen, depth: int) -> None:
             multiply_floats(floats, p, columns, scales, floats, scores)
         return
 
-    kind: Any = depth // 4
+    kind: Any = depth // 4 if DEEPEST == 4 else 0
     length = root(load(lanes, LENGTHS, 0))
     step = root(load(lanes, _LARGEST, 0)) * (1 / 127) if kind else length * (1 / _PAIR_LENGTH)
     scale = splat(np.float32(1)) / step
