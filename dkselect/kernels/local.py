@@ -2,7 +2,7 @@
 
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -175,101 +175,100 @@ def _best_of(
     max_steps: int,
     bar: float,
 ) -> float:
-    """Fill in the arrays of `best`, and return its SSE. Later runs use the spare `ranks` and `distances`."""
-    lowest, (_, k, n_features) = math.inf, starts.shape
+    """Fill in the arrays of `best`, and return its SSE. Later runs use the spare `ranks` and `distances`.
+
+    A run is Lloyd's algorithm between two full passes. In between, a row is looked at only when its two
+    nearest centres have drifted by more than the margin between them. A third centre can slip by unseen; if
+    the last pass shows that this mattered, the run goes on.
+    """
+    # numba compiles `visit` once more for each function above it, so both of its calls are here.
+    lowest, centers, every_row = math.inf, book.centers, bounds.chosen[:0]
     for start in range(len(starts)):
-        for c in range(k):
-            for j in range(n_features):
-                book.centers[c, j] = starts[start, c, j]
-        spare = lowest < math.inf
-        found = (ranks, distances) if spare else (best.ranks, best.distances)
-        sse = _descend(
-            rows, values, book, scratch, bounds, totals, found[0], found[1], spherical, tol, max_steps, bar
-        )
+        _copy(starts[start], centers, starts.shape[2])
+        found, lengths = (ranks, distances) if lowest < math.inf else (best.ranks, best.distances)
+        steps, sse = 0, 0.0
+        while sse <= bar:
+            for c in range(len(totals)):
+                for j in range(0, totals.shape[1], SPAN):
+                    store(totals, c, j, splat(0.0))
+            pack(centers, book.slots, book.panels)
+            visit(rows, every_row, book, scratch, totals, found, lengths)
+            sse, weight, gain = _measured(centers, totals, spherical)
+            if steps >= max_steps or not gain > (tol * sse if steps else 0.0):
+                break
+            for i in range(len(values)):
+                bounds.margins[i] = math.sqrt(lengths[1, i]) - math.sqrt(lengths[0, i])
+            gain = 0.0
+            while True:
+                gain += _move(centers, totals, bounds.drifts, spherical, weight * 1e-13)
+                sse, steps = sse - gain, steps + 1
+                if steps >= max_steps or not gain > tol * sse or sse - _PATIENCE * gain > bar:
+                    break
+                chosen = bounds.chosen[: _unsure(bounds, found)]
+                if not len(chosen):
+                    break
+                pack(centers, book.slots, book.panels)
+                visit(rows, chosen, book, scratch, totals[:0], bounds.ranks, bounds.distances)
+                gain = _reassign(chosen, bounds, found, values, rows.weights, centers, totals)
         if sse < bar:
-            lowest, bar = sse, sse * (1 - tol)
-            for c in range(k):
+            _copy(centers, best.centers, starts.shape[2])
+            for c in range(len(centers)):
                 best.sizes[c] = totals[c, totals.shape[1] - SPAN]
-                for j in range(n_features):
-                    best.centers[c, j] = book.centers[c, j]
-            for rank in range(2 * spare):
+            for rank in range(2 if lowest < math.inf else 0):
                 for i in range(len(values)):
                     best.ranks[rank, i], best.distances[rank, i] = ranks[rank, i], distances[rank, i]
+            lowest, bar = sse, sse * (1 - tol)
     return lowest
 
 
 @routine
-def _descend(
-    rows: Rows,
-    values: Floats,
-    book: Book,
-    scratch: Scratch,
-    bounds: _Bounds,
-    totals: Floats,
-    ranks: Ints,
-    distances: Floats,
-    spherical: bool,
-    tol: float,
-    max_steps: int,
-    bar: float,
+def _copy(source: Floats, target: Floats, n_features: int) -> None:
+    for c in range(len(source)):
+        for j in range(n_features):
+            target[c, j] = source[c, j]
+
+
+@routine
+def _measured(centers: Floats, totals: Floats, spherical: bool) -> tuple[float, float, float]:
+    """The SSE, the rows' weight, and what the next step would gain."""
+    width, sse, weight, gain = centers.shape[1], 0.0, 0.0, 0.0
+    for c in range(len(centers)):
+        size = totals[c, width + SPAN]
+        sse, weight = sse + total(load(totals, c, width)), weight + size
+        # On the sphere, the part of a step along the centre itself is undone.
+        squares = outward = splat(0.0)
+        for j in range(0, width, SPAN):
+            offsets = load(totals, c, j)
+            squares, outward = squares + offsets * offsets, outward + offsets * load(centers, c, j)
+        if size > 0:
+            gain += (total(squares) - (total(outward) * total(outward) if spherical else 0.0)) / size
+    return sse, weight, gain
+
+
+@routine
+def _unsure(bounds: _Bounds, ranks: Ints) -> int:
+    """List the rows whose margins the last step has used up, and return their number."""
+    count = 0
+    for i in range(len(bounds.margins)):
+        bounds.margins[i] -= bounds.drifts[np.uint32(ranks[0, i])] + bounds.drifts[np.uint32(ranks[1, i])]
+        bounds.chosen[np.uint64(count)] = i
+        count += bounds.margins[i] < 0
+    return count
+
+
+@routine
+def _reassign(
+    chosen: Ints, bounds: _Bounds, ranks: Ints, rows: Floats, weights: Floats, centers: Floats, totals: Floats
 ) -> float:
-    """Lloyd's algorithm between two full passes, which move `book.centers` and return their SSE.
-
-    In between, a row is looked at only when its two nearest centres have drifted by more than the margin
-    between them. A third centre can slip by unseen; if the last pass shows that this mattered, it goes on.
-    """
-    centers, width, margins, drifts = book.centers, values.shape[1], bounds.margins, bounds.drifts
-    steps = 0
-    i: Any
-    while True:
-        for c in range(len(centers)):
-            for j in range(0, width + EXTRA, SPAN):
-                store(totals, c, j, splat(0.0))
-        pack(centers, book.slots, book.panels)
-        visit(rows, bounds.chosen[:0], book, scratch, totals, ranks, distances)
-        sse = weight = next_gain = 0.0
-        for c in range(len(centers)):
-            sse += total(load(totals, c, width))
-            size = totals[c, width + SPAN]
-            weight += size
-            # On the sphere, the part of a step along the centre itself is undone.
-            squares = outward = splat(0.0)
-            for j in range(0, width, SPAN):
-                offsets = load(totals, c, j)
-                squares, outward = squares + offsets * offsets, outward + offsets * load(centers, c, j)
-            if size > 0:
-                next_gain += (total(squares) - (total(outward) ** 2 if spherical else 0.0)) / size
-        if steps >= max_steps or not next_gain > (tol * sse if steps else 0.0):
-            return sse
-
-        for i in range(len(values)):
-            margins[i] = math.sqrt(distances[1, i]) - math.sqrt(distances[0, i])
-        moved = 0.0
-        while True:
-            gain, moved = moved + _move(centers, totals, drifts, spherical, weight * 1e-13), 0.0
-            sse -= gain
-            steps += 1
-            if sse - _PATIENCE * gain > bar:
-                return math.inf
-            if steps >= max_steps or not gain > tol * sse:
-                break
-            n_chosen = 0
-            for i in range(len(values)):
-                margins[i] -= drifts[np.uint32(ranks[0, i])] + drifts[np.uint32(ranks[1, i])]
-                bounds.chosen[np.uint64(n_chosen)] = i
-                n_chosen += margins[i] < 0
-            if n_chosen == 0:
-                break
-            pack(centers, book.slots, book.panels)
-            visit(rows, bounds.chosen[:n_chosen], book, scratch, totals[:0], bounds.ranks, bounds.distances)
-            for n in range(n_chosen):
-                i = np.int64(bounds.chosen[n])
-                if bounds.ranks[0, n] != ranks[0, i]:
-                    was = distance(values, i, centers, np.int64(ranks[0, i]))
-                    moved += rows.weights[i] * (was - bounds.distances[0, n])
-                    add(totals, values, i, centers, ranks[0, i], -rows.weights[i])
-                    add(totals, values, i, centers, bounds.ranks[0, n], rows.weights[i])
-                ranks[0, i], ranks[1, i] = bounds.ranks[0, n], bounds.ranks[1, n]
-                margins[i] = math.sqrt(bounds.distances[1, n]) - math.sqrt(bounds.distances[0, n])
-        if sse > bar:
-            return math.inf
+    """Take over what was found for the `chosen` rows, and return the fall in SSE."""
+    gain = 0.0
+    for n in range(len(chosen)):
+        i = np.int64(np.uint32(chosen[n]))
+        old, new = np.int64(ranks[0, i]), np.int64(bounds.ranks[0, n])
+        if old != new:
+            gain += weights[i] * (distance(rows, i, centers, old) - bounds.distances[0, n])
+            add(totals, rows, i, centers, old, -weights[i])
+            add(totals, rows, i, centers, new, weights[i])
+        ranks[0, i], ranks[1, i] = new, bounds.ranks[1, n]
+        bounds.margins[i] = math.sqrt(bounds.distances[1, n]) - math.sqrt(bounds.distances[0, n])
+    return gain

@@ -5,16 +5,16 @@ and every distance or sum that leaves the kernel comes from float64 differences.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.screen import Panels, Screen, limit, new_screen, score, turn
+from dkselect.kernels.screen import Panels, Screen, limit, measure, new_screen, score, takes_stored, turn, turn_stored
 from dkselect.kernels.sums import Cells, add_tile, distance, new_cells
-from dkselect.kernels.tiles import Rows, Stage, aligned, fill, new_stage
+from dkselect.kernels.tiles import Rows, Stage, aligned, fill, fill_valid, new_stage
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import TILE, bits, load, lowest_bit, splat, store, where
+from dkselect.kernels.vectors import SPAN, TILE, bits, load, lowest_bit, splat, store, where
 
 # After so many tiles, a coarser screen that left too much in doubt gets another try.
 _RETRY = 32
@@ -50,10 +50,10 @@ def new_scratch(n_slots: int, width: int, teams: Ints, n_summed: int = 0) -> Scr
 
 
 @routine
-def _rank(book: Book, model: int, scratch: Scratch, runner_up: bool, wanted: int, budget: int) -> int:
-    """Label the `wanted` rows by one model. Returns `budget`, less 1 for each exact distance."""
+def _rank(book: Book, model: int, scratch: Scratch, runner_up: bool) -> tuple[int, Any]:
+    """Label a tile by one model's scores. Returns a bit for each row in doubt, and the scores that count."""
     first, last = book.bounds[model], book.bounds[model + 1]
-    scores, labels, exact = scratch.screen.scores, scratch.labels, scratch.exact
+    scores, labels = scratch.screen.scores, scratch.labels
     best = second = splat(np.float32(np.inf))
     label = splat(first)
     for c in range(first, last):
@@ -71,11 +71,14 @@ def _rank(book: Book, model: int, scratch: Scratch, runner_up: bool, wanted: int
             label, rivals = where(rough == second, c, label), where(bar < rough, rivals, rivals + 1.0)
         store(labels, model + 1, 0, label)
         doubtful |= ~bits(rivals < 3.0)
-    doubtful &= wanted
+    return doubtful, bar
 
-    # The centres that came close are ranked by their exact distances, and the first wins a tie.
-    unseen = doubtful
-    for c in range(first, last if doubtful else first):
+
+@routine
+def _settle(book: Book, model: int, scratch: Scratch, doubtful: int, bar: Any, budget: int) -> int:
+    """Rank the centres that came close by exact distance, each for 1 of `budget`. The first wins a tie."""
+    scores, labels, exact, unseen = scratch.screen.scores, scratch.labels, scratch.exact, doubtful
+    for c in range(np.int64(book.bounds[model]), book.bounds[model + 1]):
         close = ~bits(bar < load(scores, book.slots[c], 0)) & doubtful
         while close:
             i = lowest_bit(close)
@@ -108,22 +111,33 @@ def visit(
     width, deepest = tile.shape[1], 4 if len(book.panels.quads) else 2 if len(book.panels.pairs) else 1
     # Exact distances that take as long as the int8 screen saves, which is half of what int16 saves.
     affordable = len(book.panels.pairs) * width * (TILE // 8) // (width + 100)
-    depth = deepest
+    depth, stored = deepest, takes_stored(rows, book.panels, scratch.screen) and not chosen.size
     # One more turn, without rows, empties the cells.
     for start in range(0, n_rows + TILE, TILE):
         count = max(0, min(TILE, n_rows - start))
         invalid = 0
         if count:
-            invalid = fill(scratch.stage, rows, chosen, start, count)
-            turn(tile, book.panels, scratch.screen)
-            wanted = ~invalid & (-1 if count == 64 else (1 << count) - 1)
+            wanted = -1 if count == 64 else (1 << count) - 1
+            # Valid float32 rows are screened where they lie, and staged only if float64 is called for.
+            unstaged = wanted
+            if not (stored and start + TILE + SPAN <= n_rows and turn_stored(rows.raw, start, scratch.screen)):
+                invalid, unstaged = fill(scratch.stage, rows, chosen, start, count), 0
+                turn(tile, book.panels, scratch.screen)
+            elif len(totals) or len(distances):
+                fill_valid(scratch.stage, rows, start, wanted)
+                unstaged = 0
+            measure(book.panels, scratch.screen)
             if start % (_RETRY * TILE) == 0:
                 depth = min(2 * depth, deepest)
             while True:
                 score(book.panels, scratch.screen, depth)
                 budget = affordable * 8 // depth if depth > 1 else 2**62
                 for model in range(len(book.bounds) - 1):
-                    budget = _rank(book, model, scratch, len(labels) > 1, wanted, budget)
+                    doubtful, bar = _rank(book, model, scratch, len(labels) > 1)
+                    doubtful &= wanted & ~invalid
+                    if doubtful:
+                        fill_valid(scratch.stage, rows, start, doubtful & unstaged)
+                        budget = _settle(book, model, scratch, doubtful, bar, budget)
                 if budget >= 0:
                     break
                 depth //= 2
@@ -131,8 +145,14 @@ def visit(
             add_tile(totals, tile, weights, count, scratch.labels, centers, book.bounds, scratch.cells)
         for rank in range(len(labels)):
             for i in range(count):
-                labels[rank, np.uint64(start + i)] = -1 if invalid >> i & 1 else scratch.labels[rank, i]
+                labels[rank, np.uint64(start + i)] = scratch.labels[rank, i]
         for rank in range(len(distances)):
             for i in range(count):
-                exact = distance(tile, i, centers, scratch.labels[rank, i])
-                distances[rank, np.uint64(start + i)] = math.nan if invalid >> i & 1 else exact
+                c = np.int64(scratch.labels[rank, i])
+                distances[rank, np.uint64(start + i)] = distance(tile, i, centers, c)
+        while invalid:
+            for rank in range(len(labels)):
+                labels[rank, start + lowest_bit(invalid)] = -1
+            for rank in range(len(distances)):
+                distances[rank, start + lowest_bit(invalid)] = math.nan
+            invalid &= invalid - 1

@@ -3,6 +3,8 @@
 A lane of 32 bits holds one feature as float32, two as int16, or four as int8. That number is its `depth`.
 """
 
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -18,6 +20,7 @@ from dkselect.kernels.vectors import (
     PANEL,
     SPAN,
     TILE,
+    Vector,
     address_of,
     broadcast,
     call,
@@ -35,6 +38,7 @@ BYTE_BIAS = 128
 _ROUNDER = 1.5 * 2**23
 
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), TILE), ir.VectorType(I32, TILE)
+_ROW = ir.VectorType(ir.FloatType(), SPAN)
 
 # An 8 x 8 transpose in three rounds: (distance between the paired vectors, lanes that each of them takes).
 # These are the shuffles that x86 and Arm do in one instruction.
@@ -45,39 +49,61 @@ _TRANSPOSE = (
 )
 
 
+def _write_turned(builder: Any, rows: Sequence[Any], locate: Callable[[int], Any]) -> None:
+    """Write LANES rows of SPAN float32 as SPAN columns, each at the address that `locate` gives for it."""
+    # With 16 lanes, two 8 x 8 squares are turned side by side.
+    square = list(rows[:SPAN])
+    if LANES > SPAN:
+        square = [shuffle(builder, rows[n], rows[SPAN + n], range(LANES)) for n in range(SPAN)]
+    for distance, *picks in _TRANSPOSE:
+        orders = [
+            [side + lane % SPAN + lane // SPAN * LANES for side in range(0, LANES, SPAN) for lane in pick]
+            for pick in picks
+        ]
+        square = [
+            shuffle(builder, square[n & ~distance], square[n | distance], orders[bool(n & distance)])
+            for n in range(SPAN)
+        ]
+    for n, column in enumerate(square):
+        write(builder, locate(n), column)
+
+
 @intrinsic
 def transpose(typing: Any, rows: Any, i: Any, j: Any, shift: Any, unit: Any, columns: Any) -> Any:
-    """`columns[j:j+SPAN, i:i+LANES] = ((rows[i:i+LANES, j:j+SPAN] - shift) * unit).T`, as float32."""
+    """`columns[j:j+SPAN, i:i+LANES] = (rows[i:i+LANES, j:j+SPAN] * unit - shift).T`, as float32."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        source, i, j, shift, unit, target = values
-
-        def narrowed(row: int) -> Any:
-            address = address_of(context, builder, signature.args, [source, builder.add(i, I64(row)), j])
-            moved = builder.fsub(read(builder, address, shift.type), shift)
-            scaled = builder.fmul(moved, broadcast(builder, unit, SPAN))
-            return builder.fptrunc(scaled, ir.VectorType(ir.FloatType(), SPAN))
-
-        # With 16 lanes, two 8 x 8 squares are turned side by side.
-        square = [narrowed(row) for row in range(SPAN)]
-        if LANES > SPAN:
-            square = [shuffle(builder, square[n], narrowed(SPAN + n), range(LANES)) for n in range(SPAN)]
-        for distance, *picks in _TRANSPOSE:
-            orders = [
-                [side + lane % SPAN + lane // SPAN * LANES for side in range(0, LANES, SPAN) for lane in pick]
-                for pick in picks
-            ]
-            square = [
-                shuffle(builder, square[n & ~distance], square[n | distance], orders[bool(n & distance)])
-                for n in range(SPAN)
-            ]
-        for n, column in enumerate(square):
-            where_to = [target, builder.add(j, I64(n)), i]
-            write(
-                builder, address_of(context, builder, (columns, types.int64, types.int64), where_to), column
-            )
+        locate, (_, i, j, shift, unit, _) = _locator(context, builder, signature, values), values
+        unit = broadcast(builder, unit, SPAN)
+        staged = (read(builder, locate(0, builder.add(i, I64(n)), j), shift.type) for n in range(LANES))
+        narrowed = [builder.fptrunc(_scaled(builder, row, unit, shift), _ROW) for row in staged]
+        _write_turned(builder, narrowed, lambda n: locate(5, builder.add(j, I64(n)), i))
 
     return types.void(rows, types.int64, types.int64, shift, types.float64, columns), emit
+
+
+@intrinsic
+def transpose_stored(typing: Any, raw: Any, start: Any, i: Any, j: Any, frame: Any, columns: Any) -> Any:
+    """As `transpose`, from row `start + i` on of a byte matrix of float32; returns their summed squares.
+
+    Each value x becomes `(x - frame[0]) * frame[1] - frame[2]`. Lanes past the end of a row are read too.
+    """
+    squares = Vector(types.float32, SPAN)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        locate, (_, start, i, j, _, _) = _locator(context, builder, signature, values), values
+        near, scale, rest = (read(builder, locate(4, I64(n), j), _ROW) for n in range(3))
+        first, at = builder.add(start, i), builder.mul(j, I64(4))
+        stored = [read(builder, locate(0, builder.add(first, I64(n)), at), _ROW) for n in range(LANES)]
+        moved = [_scaled(builder, builder.fsub(row, near), scale, rest) for row in stored]
+        _write_turned(builder, moved, lambda n: locate(5, builder.add(j, I64(n)), i))
+        return reduce(lambda sums, row: _add_products(builder, 1, sums, row, row), stored, ir.Constant(_ROW, 0))
+
+    return squares(raw, types.int64, types.int64, types.int64, frame, columns), emit
+
+
+def _scaled(builder: Any, values: Any, scale: Any, shift: Any) -> Any:
+    return builder.fsub(builder.fmul(values, scale, flags=["contract"]), shift, flags=["contract"])
 
 
 def _locator(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -21,10 +21,11 @@ from dkselect.kernels.products import (
     round_to_pairs,
     round_to_quads,
     transpose,
+    transpose_stored,
 )
-from dkselect.kernels.tiles import aligned
+from dkselect.kernels.tiles import Rows, aligned
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import LANES, PANEL, SPAN, TILE, load, root, splat, store, where
+from dkselect.kernels.vectors import LANES, PANEL, SPAN, TILE, load, prefetch, root, splat, store, total, where
 
 # Vectors of this length fit int16 once rounded, and their dot products int32.
 _PAIR_LENGTH = 32000.0
@@ -62,12 +63,14 @@ class Screen(NamedTuple):
 
     lanes: each row's squared length, and by how much rounding to integers may move a difference of its
         scores.
+    frame: (3, width) what takes stored float32 rows straight to columns, as `transpose_stored` wants it.
     """
 
     columns: NDArray[np.float32]
     rounded: Ints
     scores: NDArray[np.float32]
     lanes: NDArray[np.float32]
+    frame: NDArray[np.float32]
 
 
 def frame(points: Floats) -> tuple[Floats, float]:
@@ -92,7 +95,8 @@ def new_panels(n_slots: int, n_features: int, shift: Floats, unit: float) -> Pan
 
 def new_screen(n_slots: int, width: int) -> Screen:
     floats, rest = aligned(3 * width // 2 + n_slots + PANEL + 4, TILE, np.float32), 3 * width // 2
-    return Screen(floats[:width], floats[width:rest].view(np.int32), floats[rest:-4], floats[-4:])
+    rounded, frame = floats[width:rest].view(np.int32), np.empty((3, width), np.float32)
+    return Screen(floats[:width], rounded, floats[rest:-4], floats[-4:], frame)
 
 
 @kernel
@@ -138,7 +142,44 @@ def turn(tile: Floats, panels: Panels, screen: Screen) -> None:
     """Take in a tile of staged rows."""
     for i in range(0, TILE, LANES):
         for j in range(0, tile.shape[1], SPAN):
-            transpose(tile, i, j, load(panels.shift, 0, j), panels.unit, screen.columns)
+            transpose(tile, i, j, load(panels.shift, 0, j) * panels.unit, panels.unit, screen.columns)
+
+
+@routine
+def takes_stored(rows: Rows, panels: Panels, screen: Screen) -> bool:
+    """Make ready for `turn_stored`, and say whether these rows allow it."""
+    allowed = not (rows.double or rows.spherical)
+    for j in range(rows.factor.shape[1] if allowed else 0):
+        factor, shift = rows.factor[0, j], panels.shift[0, j]
+        # No stored value is nearer to the shift than this, so the rest costs it no digits.
+        near, scale = np.float32(shift / factor if factor else 0.0), factor * panels.unit
+        screen.frame[0, j], screen.frame[1, j] = near, scale
+        screen.frame[2, j] = (shift - near * factor) * panels.unit
+        allowed &= abs(near) < 1e30 and (factor == 0 or 1e-30 < abs(scale) < 1e30)
+    return allowed
+
+
+@routine
+def turn_stored(raw: NDArray[np.uint8], start: int, screen: Screen) -> bool:
+    """Take in a tile of float32 rows as they are stored, which SPAN more must follow.
+
+    False if any value may be invalid, as then its square is not finite.
+    """
+    width, squares, ahead = len(screen.columns), 0.0, 0
+    for i in range(0, TILE, LANES):
+        sums = transpose_stored(raw, start, i, 0, screen.frame, screen.columns)
+        for j in range(SPAN, width, SPAN):
+            for _ in range(LANES // 2):
+                prefetch(raw, start + TILE, ahead)
+                ahead += 64
+            sums = sums + transpose_stored(raw, start, i, j, screen.frame, screen.columns)
+        squares += total(sums)
+    return squares < math.inf
+
+
+@routine
+def measure(panels: Panels, screen: Screen) -> None:
+    """The length and the largest value of each row that was turned."""
     # The start covers squares that underflow.
     lengths = largest = splat(np.float32(1e-30))
     for j in range(panels.floats.shape[1] // PANEL - 1):
@@ -152,7 +193,7 @@ def turn(tile: Floats, panels: Panels, screen: Screen) -> None:
 @routine
 def score(panels: Panels, screen: Screen, depth: int) -> None:
     """Score every slot against the tile that was turned last."""
-    columns, rounded, scores, lanes = screen
+    columns, rounded, scores, lanes, _ = screen
     floats, scales, lost = panels.floats, lanes[_SCALES:], splat(np.float32(0))
     if depth == 1:
         store(lanes, ERRORS, 0, lost)
@@ -187,8 +228,8 @@ def score(panels: Panels, screen: Screen, depth: int) -> None:
 def limit(screen: Screen, scores: Any) -> Any:
     """For each row, the score above which a centre is surely farther than one that has `scores`."""
     # A centre at squared distance D from row x has terms of at most 5|x|^2 + 3D in its score, and the
-    # roundings of a dot product add up as the root of their number.
-    rounding = (3 + math.sqrt(len(screen.columns))) * 2.0**-23
+    # roundings of a dot product add up as the root of their number. The 8 is for those of its factors.
+    rounding = (8 + math.sqrt(len(screen.columns))) * 2.0**-23
     integers = load(screen.lanes, ERRORS, 0)
     return (
         scores

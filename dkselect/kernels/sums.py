@@ -57,28 +57,26 @@ def new_cells(teams: Ints, width: int, n_rows: int) -> Cells:
 @routine
 def distance(rows: Floats, i: int, centers: Floats, c: int) -> float:
     """The squared distance between padded rows."""
-    squares = splat(0.0)
-    for j in range(0, rows.shape[1], SPAN):
+    squares, j = splat(0.0), 0
+    # LLVM would unroll a `for` loop, and for rows of a few vectors its set-up costs as much as the sums.
+    while True:
         offset = load(rows, i, j) - load(centers, c, j)
-        squares = squares + offset * offset
-    return total(squares)
+        squares, j = squares + offset * offset, j + SPAN
+        if j == rows.shape[1]:
+            return total(squares)
 
 
 @routine
 def add(totals: Floats, rows: Floats, i: int, centers: Floats, c: int, weight: float) -> None:
     """Add row `i` to the totals of cluster `c`. Summing offsets from the centre loses no digits."""
-    width = rows.shape[1]
-    squares, j = load(totals, c, width), 0
-    # LLVM would unroll a `for` loop, and for rows of a few vectors its set-up costs as much as the sums.
+    width, squares, j = rows.shape[1], splat(0.0), 0
     while True:
         offset = load(rows, i, j) - load(centers, c, j)
-        weighted = offset * weight
-        store(totals, c, j, load(totals, c, j) + weighted)
-        squares = squares + weighted * offset
-        j += SPAN
+        store(totals, c, j, load(totals, c, j) + offset * weight)
+        squares, j = squares + offset * offset, j + SPAN
         if j == width:
             break
-    store(totals, c, width, squares)
+    store(totals, c, width, load(totals, c, width) + squares * weight)
     totals[np.uint32(c), np.uint64(width + SPAN)] += weight
 
 
@@ -102,7 +100,7 @@ def add_tile(
         first, last = cells.teams[team], cells.teams[team + 1]
         if last - first == 1:
             for i in range(count):
-                add(totals, tile, i, centers, labels[first, i], weights[i])
+                add(totals, tile, i, centers, np.int64(labels[first, i]), weights[i])
             continue
         keys = splat(np.int32(0))
         for model in range(last - 1, first - 1, -1):

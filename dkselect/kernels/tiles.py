@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dkselect.kernels.jit import routine
 from dkselect.kernels.types import FILLS, Floats, Ints
-from dkselect.kernels.vectors import SPAN, TILE, load, prefetch, splat, store, total, where, widen
+from dkselect.kernels.vectors import SPAN, TILE, load, lowest_bit, prefetch, splat, store, total, where, widen, widen_whole
 
 _CACHE_LINE = 64
 NO_WEIGHTS = np.empty(0)
@@ -75,6 +75,20 @@ def new_stage(width: int) -> Stage:
 
 
 @routine
+def fill_valid(stage: Stage, rows: Rows, start: int, wanted: int) -> None:
+    """Stage a row from `start` on for each bit of `wanted`. They are float32, and valid, as is what follows."""
+    while wanted:
+        i, j = lowest_bit(wanted), 0
+        stage.weights[np.uint64(i)] = rows.weights[np.uint64(start + i)] if rows.weights.size else 1.0
+        while True:
+            store(stage.rows, i, j, widen_whole(rows.raw, start + i, j) * load(rows.factor, 0, j))
+            j += SPAN
+            if j == stage.rows.shape[1]:
+                break
+        wanted &= wanted - 1
+
+
+@routine
 def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
     """Stage `count` rows from `start` on (of `chosen`, unless it is empty); return a bit per invalid row.
 
@@ -84,7 +98,9 @@ def fill(stage: Stage, rows: Rows, chosen: Ints, start: int, count: int) -> int:
     checksum = zero
     numbers, last = stage.numbers, (chosen.size or len(raw)) - 1
     for i in range(2 * TILE):
-        numbers[i] = min(start + i, last)
+        numbers[i] = start + i
+    for i in range(last + 1 - start, 2 * TILE):
+        numbers[np.uint64(i)] = last
     if chosen.size:
         for i in range(2 * TILE):
             numbers[i] = chosen[np.uint64(numbers[i])]

@@ -235,6 +235,19 @@ def widen(typing: Any, raw: Any, i: Any, j: Any, double: Any) -> Any:
 
 
 @intrinsic
+def widen_whole(typing: Any, raw: Any, i: Any, j: Any) -> Any:
+    """As `widen` for float32, but lanes past the end of the row hold what follows it."""
+    vector = _vector_of(types.float64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = address_of(context, builder, signature.args, [*values[:2], builder.mul(values[2], I64(4))])
+        stored = read(builder, address, ir.VectorType(ir.FloatType(), SPAN))
+        return builder.fpext(stored, context.get_value_type(vector))
+
+    return vector(raw, types.int64, types.int64), emit
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, i: Any, j: Any) -> Any:
     """Start fetching `array[i, j]` into the cache. An address out of bounds is harmless."""
 
