@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkselect.kernels.jit import kernel, routine
-from dkselect.kernels.screen import Panels, Screen, limit, measure, new_screen, score, takes_stored, turn, turn_stored
+from dkselect.kernels.screen import (
+    Panels,
+    Screen,
+    limit,
+    measure,
+    new_screen,
+    score,
+    takes_stored,
+    turn,
+    turn_stored,
+)
 from dkselect.kernels.sums import Cells, add_tile, distance, new_cells
 from dkselect.kernels.tiles import Rows, Stage, aligned, fill, fill_valid, new_stage
 from dkselect.kernels.types import Floats, Ints
@@ -120,7 +130,9 @@ def visit(
             wanted = -1 if count == 64 else (1 << count) - 1
             # Valid float32 rows are screened where they lie, and staged only if float64 is called for.
             unstaged = wanted
-            if not (stored and start + TILE + SPAN <= n_rows and turn_stored(rows.raw, start, scratch.screen)):
+            if not (
+                stored and start + TILE + SPAN <= n_rows and turn_stored(rows.raw, start, scratch.screen)
+            ):
                 invalid, unstaged = fill(scratch.stage, rows, chosen, start, count), 0
                 turn(tile, book.panels, scratch.screen)
             elif len(totals) or len(distances):

@@ -97,7 +97,9 @@ def transpose_stored(typing: Any, raw: Any, start: Any, i: Any, j: Any, frame: A
         stored = [read(builder, locate(0, builder.add(first, I64(n)), at), _ROW) for n in range(LANES)]
         moved = [_scaled(builder, builder.fsub(row, near), scale, rest) for row in stored]
         _write_turned(builder, moved, lambda n: locate(5, builder.add(j, I64(n)), i))
-        return reduce(lambda sums, row: _add_products(builder, 1, sums, row, row), stored, ir.Constant(_ROW, 0))
+        return reduce(
+            lambda sums, row: _add_products(builder, 1, sums, row, row), stored, ir.Constant(_ROW, 0)
+        )
 
     return squares(raw, types.int64, types.int64, types.int64, frame, columns), emit
 

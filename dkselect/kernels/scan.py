@@ -1,7 +1,6 @@
 """The kernels of a first look at the rows: their moments, and a random number for each."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -64,29 +63,6 @@ def _gather(rows: Rows, every_row: Ints, stage: Stage, sums: Floats) -> tuple[in
             store(sums, _LOW, j, low)
             store(sums, _HIGH, j, high)
     return n_invalid, n_weighted, weight
-
-
-def sums_by_label(
-    blocks: Iterable[tuple[NDArray[Any], Floats | None, Ints]], shape: tuple[int, int], spherical: bool
-) -> Floats:
-    """(K, n_features) each cluster's weighted sum, from blocks of valid rows, their weights and labels."""
-    ones = padded(np.ones((1, shape[1])))
-    stage, sums = new_stage(ones.size), aligned(shape[0], ones.size)
-    for rows, weights, labels in blocks:
-        _add_by_label(as_rows(rows, weights, ones, spherical), EVERY_ROW, stage, labels, sums)
-    return sums[:, : shape[1]]
-
-
-@kernel
-def _add_by_label(rows: Rows, every_row: Ints, stage: Stage, labels: Ints, totals: Floats) -> None:
-    width = stage.rows.shape[1]
-    for start in range(0, len(labels), SPAN):
-        count = min(SPAN, len(labels) - start)
-        fill(stage, rows, every_row, start, count)
-        for i in range(count):
-            c, weight = labels[start + i], stage.weights[i]
-            for j in range(0, width, SPAN):
-                store(totals, c, j, load(totals, c, j) + load(stage.rows, i, j) * weight)
 
 
 def uniforms(key: int, numbers: int | NDArray[np.int64], n_rows: int) -> Floats:

@@ -25,7 +25,19 @@ from dkselect.kernels.products import (
 )
 from dkselect.kernels.tiles import Rows, aligned
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import LANES, PANEL, SPAN, TILE, load, prefetch, root, splat, store, total, where
+from dkselect.kernels.vectors import (
+    LANES,
+    PANEL,
+    SPAN,
+    TILE,
+    load,
+    prefetch,
+    root,
+    splat,
+    store,
+    total,
+    where,
+)
 
 # Vectors of this length fit int16 once rounded, and their dot products int32.
 _PAIR_LENGTH = 32000.0
@@ -148,7 +160,7 @@ def turn(tile: Floats, panels: Panels, screen: Screen) -> None:
 @routine
 def takes_stored(rows: Rows, panels: Panels, screen: Screen) -> bool:
     """Make ready for `turn_stored`, and say whether these rows allow it."""
-    allowed = not (rows.double or rows.spherical)
+    allowed: Any = not (rows.double or rows.spherical)
     for j in range(rows.factor.shape[1] if allowed else 0):
         factor, shift = rows.factor[0, j], panels.shift[0, j]
         # No stored value is nearer to the shift than this, so the rest costs it no digits.

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkselect.kernels.jit import routine
-from dkselect.kernels.tiles import aligned
+from dkselect.kernels.jit import kernel, routine
+from dkselect.kernels.tiles import Rows, Stage, aligned, fill
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import SPAN, load, splat, store, total
+from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, total
 
 # After a cluster's summed offsets, its row of totals has one vector of squares and one for its weight.
 EXTRA = 2 * SPAN
@@ -78,6 +78,17 @@ def add(totals: Floats, rows: Floats, i: int, centers: Floats, c: int, weight: f
             break
     store(totals, c, width, load(totals, c, width) + squares * weight)
     totals[np.uint32(c), np.uint64(width + SPAN)] += weight
+
+
+@kernel
+def add_labelled(
+    rows: Rows, every_row: Ints, stage: Stage, labels: Ints, centers: Floats, totals: Floats
+) -> None:
+    for start in range(0, len(labels), TILE):
+        count = min(TILE, len(labels) - start)
+        fill(stage, rows, every_row, start, count)
+        for i in range(count):
+            add(totals, stage.rows, i, centers, max(0, labels[start + i]), stage.weights[i])
 
 
 @routine

@@ -9,7 +9,19 @@ from numpy.typing import NDArray
 
 from dkselect.kernels.jit import routine
 from dkselect.kernels.types import FILLS, Floats, Ints
-from dkselect.kernels.vectors import SPAN, TILE, load, lowest_bit, prefetch, splat, store, total, where, widen, widen_whole
+from dkselect.kernels.vectors import (
+    SPAN,
+    TILE,
+    load,
+    lowest_bit,
+    prefetch,
+    splat,
+    store,
+    total,
+    where,
+    widen,
+    widen_whole,
+)
 
 _CACHE_LINE = 64
 NO_WEIGHTS = np.empty(0)
@@ -76,7 +88,7 @@ def new_stage(width: int) -> Stage:
 
 @routine
 def fill_valid(stage: Stage, rows: Rows, start: int, wanted: int) -> None:
-    """Stage a row from `start` on for each bit of `wanted`. They are float32, and valid, as is what follows."""
+    """Stage a row from `start` on for each bit of `wanted`. They and what follows are valid float32."""
     while wanted:
         i, j = lowest_bit(wanted), 0
         stage.weights[np.uint64(i)] = rows.weights[np.uint64(start + i)] if rows.weights.size else 1.0

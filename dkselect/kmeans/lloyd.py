@@ -144,7 +144,7 @@ def _step(fit: Fit, totals: Floats, data: Dataset | Held, space: Space, pace: Pa
             _refill(fit.centers, offsets, sizes, empty, data, space), sizes, cluster_sse, fit.n_iter + 1
         )
 
-    centers = _means(fit.centers, offsets, sizes, space)
+    centers = means(fit.centers, offsets, sizes, space)
     steps = centers - fit.centers
     # At a fixed point, rounding still leaves steps of a few ulps.
     at_rest = all(
@@ -174,12 +174,12 @@ def _stride(pull: Floats, last_pull: Floats, last_stride: Floats | None) -> Floa
     return (last_stride / np.maximum(1 - remaining, 1e-3)).clip(1, _LONGEST_STRIDE)
 
 
-def _means(centers: Floats, offsets: Floats, sizes: Floats, space: Space) -> Floats:
+def means(centers: Floats, offsets: Floats, sizes: Floats, space: Space) -> Floats:
     """A centre with no rows, or under cosine with rows that cancel out, stays where it is."""
-    means = offsets / np.where(sizes > 0, sizes, np.inf)[:, None]
-    means /= space.factor
-    means += centers
-    return space.centers_of(means, centers)
+    moved = offsets / np.where(sizes > 0, sizes, np.inf)[:, None]
+    moved /= space.factor
+    moved += centers
+    return space.centers_of(moved, centers)
 
 
 def _refill(
@@ -191,6 +191,6 @@ def _refill(
     rows, donors = space.as_centers(far.rows), codebook.label(far.rows)
     offsets, left = offsets.copy(), sizes - np.bincount(donors, far.weights, len(sizes))
     np.subtract.at(offsets, donors, space.scale(rows - centers[donors]) * far.weights[:, None])
-    moved = _means(centers, offsets, np.where(left > 1e-9 * sizes, left, 0), space)
+    moved = means(centers, offsets, np.where(left > 1e-9 * sizes, left, 0), space)
     moved[empty[: len(rows)]] = rows
     return moved

@@ -57,6 +57,10 @@ class Regions:
         firsts = np.cumsum([0, *(len(solution.centers) for solution in self.solutions[:-1])])
         return np.concatenate([one.labels + first for one, first in zip(self.solutions, firsts, strict=True)])
 
+    @property
+    def distances(self) -> Floats:
+        return np.concatenate([solution.distances[0] for solution in self.solutions])
+
     def promise(self, rng: Generator) -> float:
         """The fall in SSE, before any Lloyd step, if the least useful centres split the worst clusters."""
         count = max(2, self.k // 12)
@@ -165,13 +169,17 @@ def spread(
         regions = regions.leap(k, rng, 10 * tol if leaps else tol)
         labels[numbers] = regions.labels
         while leaps and (tol < ROUGH or regions.promise(rng) > tol * regions.sse):
-            before, distances = regions.sse, np.concatenate([one.distances[0] for one in regions.solutions])
+            before, distances = regions.sse, regions.distances
             regions, numbers = divided(
                 regions.centers, numbers[distances >= np.quantile(distances, 1 - _ASTRAY)]
             )
             regions = regions.breathe(rng, tol)
             labels[numbers], leaps = regions.labels, regions.sse < before * (1 - _AGAIN)
-        found[k] = regions.centers, labels.copy()
+        found[k] = centers, filled = regions.centers, labels.copy()
+        # An empty cluster takes one of the farthest rows now, as later that would cost two passes.
+        if len(empty := np.flatnonzero(np.bincount(labels, None, k) == 0)):
+            far = numbers[np.argsort(-regions.distances, kind="stable")[: len(empty)]]
+            centers[empty], filled[far] = rows[far], empty
     return found
 
 

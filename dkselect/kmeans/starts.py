@@ -1,5 +1,6 @@
 """Starting centres for every K and restart, from a few rows that stand for all, as `init` asks."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,10 @@ from dkselect.core.options import Options
 from dkselect.core.stats import Moments
 from dkselect.features.space import Space
 from dkselect.kernels.local import Points
-from dkselect.kernels.scan import sums_by_label
 from dkselect.kernels.types import Floats, Ints
+from dkselect.kmeans import lloyd
 from dkselect.kmeans.axes import MainAxes
-from dkselect.kmeans.regions import MOST_STEPS, spread
+from dkselect.kmeans.regions import MOST_STEPS, ROUGH, spread
 from dkselect.kmeans.scan import AXES, ORDER, STARTS, key_of, keys_of
 from dkselect.kmeans.search import TOL, effort_for, search
 from dkselect.kmeans.seeding import kmeans_plus_plus
@@ -26,8 +27,13 @@ MANY_CENTERS = 64
 # K centres span only K directions, and some thirty more make up for the axes being rough.
 _SPARE_AXES = 32
 _ROWS_PER_AXIS = 40
-# For many centres, the axes searched on, and the gain for which Lloyd goes on within a region.
-_AXES_FOR_MANY, _REGION_TOL = 64, 2e-3
+# For many centres. On long rows, half as many again cost less than the steps on all rows that they save.
+_AXES_FOR_MANY, _LONG_ROW = 64, 256
+
+
+def tol_for_many(k: int) -> float:
+    """A step costs as much as half the search, and more as K grows, while gains fall by half each time."""
+    return 2e-3 * max(1.0, math.sqrt(k / 1024))
 
 
 @dataclass(frozen=True)
@@ -96,8 +102,10 @@ class Starter:
         ]
 
     def _spread(self, ks: Sequence[int]) -> list[Floats]:
-        rows, start, axes = self._on_axes(_AXES_FOR_MANY, 1.25)
-        spherical, tol = self.space.spherical and axes is None, max(_REGION_TOL, self.options.tol or 0)
+        tol = max(tol_for_many(min(ks[-1], 4096)), self.options.tol or 0)
+        more = tol < ROUGH and len(self.moments.mean) >= _LONG_ROW
+        rows, start, axes = self._on_axes(_AXES_FOR_MANY * (2 + more) // 2, 1.25)
+        spherical = self.space.spherical and axes is None
 
         def one_start(number: int) -> list[Floats]:
             each = self.few.runner.here
@@ -118,11 +126,9 @@ class Starter:
         in_place[self._order] = labels
         parts = self.few.split(in_place)
         labelled = ((block.rows, block.weights, part) for block, part in zip(blocks, parts, strict=True))
-        means = sums_by_label(labelled, (len(centers), len(axes.mean)), self.space.spherical)
-        sizes = np.bincount(labels, self._weights, len(centers))
-        means /= np.where(sizes > 0, sizes, 1)[:, None]
-        means[sizes == 0] = axes.expand(centers[sizes == 0])
-        return means
+        rough = axes.expand(centers)
+        totals = self.space.codebook(rough).totals_by_label(labelled)
+        return lloyd.means(rough, totals[:, :-2], totals[:, -1], self.space)
 
     def _on_axes(self, n_axes: int, least_saving: float) -> tuple[Floats, Floats | None, MainAxes | None]:
         """The rows and `warm` on their main axes, if that shortens them so many times; else just scaled."""

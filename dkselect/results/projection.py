@@ -1,5 +1,7 @@
 """The clusters seen in two dimensions, as counts on a grid. No row is kept."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,12 +11,12 @@ from dkselect.kernels.types import Floats
 from dkselect.report.view import COLUMNS, LINES, Projection
 
 # More rows than this change the picture little, and on wide rows or at large K they cost much.
-_MOST_ROWS, _LEAST_ROWS, _MOST_VALUES, _MOST_PRODUCTS = 16_384, 2_048, 2**21, 2**31
+_MOST_ROWS, _LEAST_ROWS, _MOST_VALUES, _MOST_PRODUCTS = 16_384, 2_048, 2**21, 2**30
 _ROWS_FOR_AXES = 512
 _MOST_TO_SEPARATE = 50
 
 
-def project(sample: Floats, sample_weights: Floats | None, centers: Floats, space: Space) -> Projection:
+def project(sample: NDArray[Any], sample_weights: Floats | None, centers: Floats, space: Space) -> Projection:
     """Bin `sample` (m, d), which is in random order, by place and nearest of `centers` (k, d).
 
     Both are in the data's own units.
@@ -22,7 +24,7 @@ def project(sample: Floats, sample_weights: Floats | None, centers: Floats, spac
     k, n_features = centers.shape
     affordable = min(_MOST_ROWS, _MOST_VALUES // n_features, _MOST_PRODUCTS // centers.size)
     kept = slice(max(_LEAST_ROWS, affordable))
-    rows = sample[kept]
+    rows = space.as_centers(sample[kept])
     weights = np.ones(len(rows)) if sample_weights is None else sample_weights[kept]
     labels = space.codebook(centers).label(rows)
     if space.spherical:

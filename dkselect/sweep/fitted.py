@@ -88,7 +88,7 @@ class Fitted:
 
     def _portrayed(self, models: Sequence[Model]) -> dict[int, Model]:
         space, sample, raster = self.space, self.scan.sample, self.scan.pixels and self.found.source.raster()
-        rows, weights = space.as_centers(sample.rows), sample.weights if self._weighted else None
+        rows, weights = sample.rows, sample.weights if self._weighted else None
         described = descriptions(models, self.found) if self.found.options.describes else [None] * len(models)
         if raster:
             pixels, cells = self.scan.pixels[0]

@@ -17,7 +17,7 @@ from dkselect.kmeans import lloyd, summary
 from dkselect.kmeans.lloyd import Fit, Pace
 from dkselect.kmeans.regions import MOST_STEPS
 from dkselect.kmeans.scan import Scan, sample_size, summary_size
-from dkselect.kmeans.starts import MANY_CENTERS, Starter
+from dkselect.kmeans.starts import MANY_CENTERS, Starter, tol_for_many
 from dkselect.passes.dataset import Dataset
 from dkselect.passes.held import Held
 from dkselect.sweep.request import Request
@@ -27,8 +27,6 @@ _PLAIN_TOL, _HELD_TOL = 1e-4, 5e-5
 # Centres that have converged on a full summary gain up to 3e-4 from a step on all rows, which is not worth a
 # read. Those from a smaller one take that step, and further ones must earn more.
 _FIRST_READ_TOL, _READ_TOL = 4e-4, 1e-3
-# With many centres a step costs as much as half the search, and gains fall by half from each to the next.
-_MANY_CENTERS_TOL = 2e-3
 # Candidates times features that k-means|| may spend on each row of a summary, unless that leaves under 80.
 _CANDIDATE_VALUES = 2**13
 
@@ -131,9 +129,8 @@ class Search:
 
     @property
     def _pace_in_memory(self) -> Pace:
-        tol = (
-            (_MANY_CENTERS_TOL if self.ks[-1] > MANY_CENTERS else _HELD_TOL) if self._searches else _PLAIN_TOL
-        )
+        k = self.ks[-1]
+        tol = (tol_for_many(k) if k > MANY_CENTERS else _HELD_TOL) if self._searches else _PLAIN_TOL
         tol = tol if self.request.options.tol is None else self.request.options.tol
         return Pace(tol, tol, MOST_STEPS, hastened=self._searches)
 

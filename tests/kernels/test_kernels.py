@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
@@ -86,6 +86,43 @@ def test_the_integer_screen_leaves_labels_exact(seed, n_features, k, kind):
     np.testing.assert_array_equal(Codebook(centers).label(rows), labels)
     if kind != "wild":
         np.testing.assert_array_equal(labels, exact.argmin(axis=1))
+
+
+@given(seeds, st.sampled_from(["plain", "whole", "far", "cosine", "wild"]))
+@settings(max_examples=15)
+def test_groups_of_centres_change_no_bit(seed, kind):
+    """Rows near a plane, where most groups are passed over; with ties, offsets, invalid and far rows."""
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(3600, 2)) @ rng.normal(size=(2, 110)) + 0.02 * rng.normal(size=(3600, 110))
+    points = {"whole": np.round(points / 2), "far": points + 1e7, "cosine": points + 1}.get(kind, points)
+    centers, rows, factor = points[:1100], points[1100:], rng.uniform(0.5, 2, 110)
+    if kind == "wild":
+        rows[1::50] *= 10.0 ** rng.integers(-30, 30, (50, 1))
+    rows[7::100, 3], weights = np.nan, rng.random(len(rows))
+    if kind == "cosine":
+        centers, factor = centers / np.linalg.norm(centers, axis=1, keepdims=True), None
+    codebook, flat = (Codebook(centers, factor, kind == "cosine") for _ in range(2))
+    assert codebook._groups_pay(rows)
+    flat._groups_pay = lambda rows: False
+
+    np.testing.assert_array_equal(codebook.assign(rows), expected := flat.assign(rows))
+    np.testing.assert_array_equal(codebook.totals(rows, weights), flat.totals(rows, weights))
+    if kind == "plain":
+        exact = cdist(rows * factor, centers * factor, "sqeuclidean")
+        np.testing.assert_array_equal(expected[0], np.where(np.isnan(rows[:, 3]), -1, exact.argmin(axis=1)))
+
+
+@given(seeds, st.integers(1, 20), st.sampled_from([0, 1e3, 1e6]), st.sampled_from([1e-30, 1, 1e15, 1e25]))
+def test_float32_rows_are_labelled_as_their_float64_copy(seed, n_features, offset, unit):
+    """They are screened where they lie, unless a value nearby may be invalid. Borders are close calls."""
+    rng = np.random.default_rng(seed)
+    centers = (rng.normal(size=(9, n_features)) + offset) * unit
+    rows = centers[rng.integers(9, size=(2, 600))].mean(axis=0).astype(np.float32)
+    rows[rng.integers(600, size=4), rng.integers(n_features, size=4)] = np.nan, np.inf, 9.96921e36, 1e20
+    codebook = Codebook(centers, rng.uniform(0.5, 2, n_features) * (rng.random(n_features) < 0.9))
+    labels, distances = codebook.assign(rows.astype(np.float64))
+    np.testing.assert_array_equal(codebook.label(rows), labels)
+    np.testing.assert_array_equal(codebook.assign(rows), (labels, distances))
 
 
 def test_a_far_row_of_next_to_no_weight_costs_its_cell_no_digits():
