@@ -55,25 +55,47 @@ class Codebook:
 
     def label(self, rows: NDArray[Any]) -> Ints:
         """Each row's nearest centre."""
-        return self._by_groups(rows)[0] if self._groups_pay(rows) else self._visit(rows, 1, 0)[1][0]
+        return self.search(rows, labels=True)[0]
 
     def assign(self, rows: NDArray[Any]) -> tuple[Ints, Floats]:
         """Each row's nearest centre, and its distance."""
+        return self.search(rows, labels=True, distances=True)[:2]
+
+    def totals(self, rows: NDArray[Any], weights: Floats | None) -> Floats:
+        """(n_centers, n_features + 2) weighted sums per cluster: scaled offsets, squared distance, 1."""
+        return self.search(rows, weights, totals=True)[2]
+
+    def search(
+        self,
+        rows: NDArray[Any],
+        weights: Floats | None = None,
+        *,
+        labels: bool = False,
+        distances: bool = False,
+        totals: bool = False,
+    ) -> tuple[Ints, Floats, Floats]:
+        """Labels, distances and totals in one go. Those that are not asked for may be empty."""
         if self._groups_pay(rows):
-            return self._by_groups(rows)
-        _, labels, distances = self._visit(rows, 1, 1)
-        return labels[0], distances[0]
+            nearest, squares = self._by_groups(rows)
+            return (
+                nearest,
+                squares,
+                self.totals_by_label([(rows, weights, nearest)]) if totals else squares[:0],
+            )
+        sums, nearest, squares = self._visit(rows, int(labels), int(distances), weights, summed=totals)
+        return nearest.ravel(), squares.ravel(), _compact(sums, self._n_features) if totals else sums
 
     def two_nearest(self, rows: NDArray[Any]) -> tuple[Ints, Floats, Ints, Floats]:
         """As `assign`, then the same for the next nearest centre (the only one again, if K is 1)."""
         _, labels, distances = self._visit(rows, 2, 2)
         return labels[0], distances[0], labels[1], distances[1]
 
-    def totals(self, rows: NDArray[Any], weights: Floats | None) -> Floats:
-        """(n_centers, n_features + 2) weighted sums per cluster: scaled offsets, squared distance, 1."""
-        if self._groups_pay(rows):
-            return self.totals_by_label([(rows, weights, self._by_groups(rows)[0])])
-        return _compact(self._visit(rows, 0, 0, weights, summed=True)[0], self._n_features)
+    def sum_of_rows(self, totals: Floats) -> Floats:
+        """(n_features,) of those that gave these `totals`, before scaling."""
+        scaled = np.einsum("i,ij->j", totals[:, -1], self._centers)[: self._n_features] + totals[:, :-2].sum(
+            axis=0
+        )
+        return scaled / self._factor[0, : self._n_features]
 
     def totals_by_label(self, blocks: Iterable[tuple[NDArray[Any], Floats | None, Ints]]) -> Floats:
         """As `totals`, for blocks of rows, their weights, and labels that are known already."""

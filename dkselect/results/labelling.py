@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkselect.core.blocks import Block
 from dkselect.core.stats import freeze
 from dkselect.core.training import Training
 from dkselect.errors import InvalidRowsError
@@ -50,20 +49,21 @@ class Labeller:
 
     ids: (k,) the label of each centre.
     strict: an invalid row is an error, not -1.
-    counted: also give distances and a tally, which `predict` has no use for.
+    measured, counted: also give distances, and a tally.
     """
 
     space: Space
     codebook: Codebook
     ids: NDArray[np.int32]
     strict: bool = False
+    measured: bool = False
     counted: bool = False
 
     def __call__(self, rows: NDArray[Any]) -> Labelled:
         gapped = self.strict and self.space.preparation and not np.isfinite(rows).all()
         rows = self.space.prepare(rows)
-        nearest, squares = (
-            self.codebook.assign(rows) if self.counted else (self.codebook.label(rows), np.empty(0))
+        nearest, squares, totals = self.codebook.search(
+            rows, labels=True, distances=self.measured, totals=self.counted
         )
         if gapped or (self.strict and (nearest < 0).any()):
             raise InvalidRowsError(
@@ -72,12 +72,10 @@ class Labeller:
             )
         positional = np.array_equal(self.ids, np.arange(len(self.ids)))
         labels = nearest if positional else np.append(self.ids, np.int32(-1))[nearest]
-        if not self.counted:
-            return Labelled(labels, squares, None)
-        counts = np.bincount(nearest + 1, minlength=len(self.ids) + 1)
-        sse = squares.sum(where=nearest >= 0) if counts[0] else squares.sum()
-        moments = self.space.moments(Block(rows, 0))
-        tally = Tally(counts[1:], int(counts[0]), float(sse), moments.mean * moments.n_valid)
+        tally = None
+        if self.counted:
+            sizes, sse = totals[:, -1].astype(np.int64), float(totals[:, -2].sum())
+            tally = Tally(sizes, len(rows) - int(sizes.sum()), sse, self.codebook.sum_of_rows(totals))
         return Labelled(labels, np.sqrt(squares, out=squares), tally)
 
     def label_matrix(self, rows: NDArray[Any]) -> NDArray[np.int32]:

@@ -210,7 +210,7 @@ class Model(Result):
     def _labeller(self) -> Labeller:
         return Labeller(self.space, self.space.codebook(self.space.prepare(self.centers)), self.cluster_ids)
 
-    def _labeller_for(self, missing: str, source: Source, *, counted: bool = False) -> Labeller:
+    def _labeller_for(self, missing: str, source: Source, *, measured: bool = False) -> Labeller:
         """A model that was fitted without imputing fills gaps with the training's means."""
         space = self.space
         if missing == "impute" and not (space.preparation and space.preparation.imputes):
@@ -219,7 +219,7 @@ class Model(Result):
             means, steps = space.unprepare(self.training.mean), space.preparation
             steps = (steps or Preparation.none(len(means))).filling(means, empty=not source.is_map)
             space = replace(space, preparation=steps)
-        return replace(self._labeller, space=space, strict=missing == "error", counted=counted)
+        return replace(self._labeller, space=space, strict=missing == "error", measured=measured)
 
     def _is_matrix(self, data: Any) -> bool:
         return (
@@ -315,7 +315,7 @@ def descriptions(models: Sequence[Model], found: Input) -> list[Description]:
 
     options, subjects = found.options, []
     for model in models:
-        label = model._labeller_for(options.missing, found.source, counted=options.examples > 0)
+        label = model._labeller_for(options.missing, found.source, measured=options.examples > 0)
         subjects.append(Subject(replace(label, ids=np.arange(model.k, dtype=np.int32)), model.cluster_ids))
     return describe(found, subjects, options.describe or (), options.examples)
 
@@ -331,7 +331,7 @@ def draft_labels(
     source, missing, keep = found.source, found.options.missing, (keep,) if isinstance(keep, str) else keep
     source.check_labels(output.place, keep)
     label, run = (
-        model._labeller_for(missing, source, counted=True),
+        replace(model._labeller_for(missing, source, measured=distance), counted=True),
         found.writing("Writing labels", output),
     )
     with explained(output.place, "written"):
