@@ -49,15 +49,25 @@ class Effort(NamedTuple):
 _USUAL = Effort(2, 40, Trials(3, 2, 3, 3, 16, 3), Trials(1, 0, 1, 0, 0, 3))
 # On some thousands of rows, the search knows the SSE exactly, so that every better minimum counts.
 _THOROUGH = Effort(4, 24, Trials(3, 2, 4, 5, 16, 3), Trials(3, 2, 3, 2, 0, 4))
-# On fewer still, the rows are their own atoms, and the search is most of a sweep's time.
+# On fewer still, the rows are their own atoms, and the search is most of a sweep's time. Under a thousand,
+# a second thread would only wait for the GIL, so one climb tries more.
 _BRIEF = Effort(2, 24, Trials(2, 2, 2, 2, 16, 2), Trials(1, 1, 1, 0, 0, 1))
+_SINGLE = Effort(1, 24, Trials(4, 3, 4, 5, 16, 3), Trials(0, 0, 0, 0, 0, 0))
 LIGHT = Effort(1, 24, Trials(2, 1, 2, 1, 16, 2), Trials(0, 0, 0, 0, 0, 0))
 
 
 def effort_for(n_rows: int, tol: float) -> Effort:
     if tol >= ROUGH:
         return LIGHT._replace(tol=tol / 10)
-    return _USUAL if n_rows >= 30_000 else _THOROUGH if n_rows >= 2_000 else _BRIEF
+    return (
+        _USUAL
+        if n_rows >= 30_000
+        else _THOROUGH
+        if n_rows >= 2_000
+        else _BRIEF
+        if n_rows >= 1_000
+        else _SINGLE
+    )
 
 
 def search(

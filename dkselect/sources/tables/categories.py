@@ -10,7 +10,7 @@ from dkselect.core.text import is_secret
 from dkselect.errors import DataError
 from dkselect.sources.base import Context
 from dkselect.sources.tables.columns import examined
-from dkselect.sources.tables.levels import as_text, joined, spelling
+from dkselect.sources.tables.levels import as_text, encoded, spelling
 from dkselect.sources.tables.table import NUMBERS, TEXT, Piece, Table
 
 # Each level is a feature, so the limit for a column that is named; and for one that "auto" takes in.
@@ -85,11 +85,9 @@ def kind_of(table: Table, name: str) -> str:
 
 
 def _distinct(pieces: Iterable[Piece], name: str) -> set[str]:
-    arrays = (
-        as_text(joined([piece.values[name]]).unique()).unique().drop_null()
-        for piece in pieces
-        if piece.n_rows
-    )
+    coded = (encoded(piece.values[name]) for piece in pieces if piece.n_rows)
+    used = (cells.take(np.flatnonzero(np.bincount(codes + 1)[1:])) for cells, codes in coded)
+    arrays = (as_text(cells).unique().drop_null() for cells in used)
     return {level for array in arrays for level in array[: MOST_LEVELS + 1].to_pylist()}
 
 

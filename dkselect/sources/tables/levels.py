@@ -13,16 +13,24 @@ from dkselect.sources.tables.numbers import plain_array
 
 def flags(array: Any, levels: Sequence[str]) -> NDArray[np.float32]:
     """(n, n_levels): all 0 for another level, and all NaN for a null."""
-    array = _arrow(array)
+    cells, codes = encoded(array)
     places = {spelling(level): place for place, level in enumerate(levels)}
-    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         # A CSV file that has only the code 01 is read as numbers.
         places = {_as_number(level): place for level, place in places.items()} | places
-    encoded = array.dictionary_encode(null_encoding="encode")
-    values = as_text(encoded.dictionary).to_pylist()
+    values = [*as_text(cells).to_pylist(), None]
     choices = np.vstack([np.eye(len(levels) + 1, len(levels)), np.full(len(levels), np.nan)])
     chosen = [-1 if value is None else places.get(spelling(value), len(levels)) for value in values]
-    return choices.astype(np.float32)[np.array(chosen, np.intp)].take(np.asarray(encoded.indices), axis=0)
+    return choices.astype(np.float32)[np.array(chosen, np.intp)].take(codes, axis=0)
+
+
+def encoded(array: Any) -> tuple[pa.Array, NDArray[np.int32]]:
+    """Cells, not all of which need occur; and each row's place among them, or -1 for a null."""
+    if isinstance(array, pa.ChunkedArray) and pa.types.is_dictionary(array.type):
+        array = array.combine_chunks()
+    if not (isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array)):
+        array = _arrow(array).dictionary_encode(null_encoding="encode")
+    return array.dictionary, np.asarray(array.indices.cast(pa.int32()).fill_null(-1))
 
 
 def spelling(level: str) -> str:

@@ -20,6 +20,7 @@ from dkselect.sources.tables.table import (
     PARTITION_KEY,
     SAVED_INDEX,
     SCAN_ROWS,
+    TEXT,
     VECTORS,
     Column,
     Cut,
@@ -189,10 +190,13 @@ class ParquetTable(Table):
         buffer = readers.buffer_bytes(sample.file, len(names))
         held = sorted(min(4 * sample.sizes.get(name, 0), _COLUMN_BYTES) + buffer for name in names)
         staged = sum(held) > self._decoding_room and len(names) > 2 * readers.STAGED_COLUMNS
+        # Text that takes under two bytes a row has few levels, and its codes are all that is needed.
+        short = [name for name in values if sample.sizes.get(name, 0) < 2 * sum(sample.groups[:1])]
+        coded = {name for name in short if self.column(name).kind == TEXT} - {*carried}
         parts: list[list[_Span]] = []
         room = 0
         for member in self._members:
-            for span in self._spans(member, names, step, staged):
+            for span in self._spans(member, names, coded, step, staged):
                 length = span.stop - span.start
                 if length > room or span.request.batch_rows:
                     parts.append([])
@@ -211,10 +215,13 @@ class ParquetTable(Table):
             else step * row_bytes,
         )
 
-    def _spans(self, member: _Member, names: Sequence[str], step: int, staged: bool) -> Iterator[_Span]:
+    def _spans(
+        self, member: _Member, names: Sequence[str], coded: set[str], step: int, staged: bool
+    ) -> Iterator[_Span]:
         """Small row groups merged and large ones sliced, to about `step` rows."""
         stored = tuple(name for name in names if name not in member.implied)
-        request = partial(readers.Request, self._run, member.file, sum(member.groups), stored)
+        codes = tuple(name for name in stored if name in coded)
+        request = partial(readers.Request, self._run, member.file, sum(member.groups), stored, codes)
         offset = index = 0
         while index < len(member.groups):
             first, length = index, member.groups[index]

@@ -32,6 +32,7 @@ class Request:
     """run: tells apart openings of the same path, which may have been rewritten between them.
 
     n_rows: of the whole file, when it was opened.
+    coded: the text columns that are left as codes into a dictionary.
     batch_rows: the length of the slices of a row group that is cut, else 0.
     staged: the columns are too many to decode side by side.
     """
@@ -40,6 +41,7 @@ class Request:
     file: File
     n_rows: int
     columns: tuple[str, ...]
+    coded: tuple[str, ...]
     groups: tuple[int, ...]
     batch_rows: int
     staged: bool
@@ -50,7 +52,7 @@ class _Reader:
         self.request, self.position, self.idle_since = request, 0, 0.0
         self.batches: Iterator[pa.RecordBatch] | None = None
         buffer = buffer_bytes(request.file, len(request.columns))
-        self.parquet = open_parquet(request.file, buffer, whole=not request.batch_rows)
+        self.parquet = open_parquet(request.file, buffer, request.coded, whole=not request.batch_rows)
         if self.parquet.metadata.num_rows != request.n_rows:
             raise DataError(f"{request.file.name} changed while it was read. Run again once it is complete.")
 
@@ -75,7 +77,7 @@ class _Reader:
     def head_start(self, request: Request, start: int) -> int:
         """The rows it would save decoding, or -1 if it is of no use."""
         own = self.request
-        if (own.run, own.file, bool(own.batch_rows)) != (request.run, request.file, bool(request.batch_rows)):
+        if len({(one.run, one.file, one.coded, bool(one.batch_rows)) for one in (own, request)}) > 1:
             return -1
         if self.batches is None:
             return 0
@@ -157,11 +159,14 @@ def buffer_bytes(file: File, n_columns: int) -> int:
     )
 
 
-def open_parquet(file: File, buffer: int = _LEAST_BUFFER, *, whole: bool = False) -> pq.ParquetFile:
+def open_parquet(
+    file: File, buffer: int = _LEAST_BUFFER, coded: Sequence[str] = (), *, whole: bool = False
+) -> pq.ParquetFile:
     """If row groups are read `whole` from a remote store, neighbouring columns share a request."""
     local = file.place.is_local
     return pq.ParquetFile(
         pa.OSFile(file.place.path) if local else file.open(cache_type="none"),
+        read_dictionary=list(coded),
         buffer_size=0 if whole else buffer,
         pre_buffer=whole and not local,
         page_checksum_verification=True,
