@@ -30,10 +30,14 @@ _TILE_VALUES = 2**15
 
 
 class Subject(NamedTuple):
-    """A model: what gives each row's index into its centres, with distances; and their (k,) ids."""
+    """A model: what gives each row's index into its centres, with distances; and their (k,) ids.
+
+    imputes: rows with gaps get labels too.
+    """
 
     label: Labeller
     ids: NDArray[np.int32]
+    imputes: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class _Found:
 
     plan: _Plan
     sizes: NDArray[np.int64]
-    sketches: dict[tuple[int, str], Sketch]
+    sketches: dict[tuple[int, tuple[str, ...]], Sketch]
     counts: dict[str, Counts]
     examples: list[dict[tuple[float, str], list[Any]]]
 
@@ -137,19 +141,21 @@ def _step(
     texts = {name: as_text(values[name]) for name, kind in plan.kinds.items() if kind != "numbers"}
     others = {name: numbers(values[name]).astype(float) for name in plan.kinds if name not in texts}
     found = []
-    for label, ids in subjects:
+    for label, ids, imputes in subjects:
         labels, distances, _ = label(block.rows)
         # On 16 bits this is a radix sort.
         order = np.argsort(labels.astype(np.int16) if len(ids) < 2**15 else labels, kind="stable")
         sizes = np.bincount(labels + 1, minlength=len(ids) + 1)
         members = np.split(order, sizes.cumsum()[:-1])[1:]
-        sketches: dict[tuple[int, str], Sketch] = {}
+        sketches: dict[tuple[int, tuple[str, ...]], Sketch] = {}
         for cluster, own in enumerate(members):
-            ordered = {name: np.sort(column[own]) for name, column in others.items()}
+            ordered: dict[tuple[str, ...], NDArray[Any]]
+            ordered = {(name,): np.sort(column[None, own]) for name, column in others.items()}
             if plan.features:
-                columns = _sorted_columns(block.rows, own)
-                ordered |= {name: columns[feature] for name, feature in plan.features.items()}
-            sketches |= {(cluster, name): Sketch.of(column) for name, column in ordered.items()}
+                columns = _sorted_columns(block.rows, own, list(plan.features.values()))
+                groups = [(name,) for name in plan.features] if imputes else [tuple(plan.features)]
+                ordered.update(zip(groups, np.split(columns, len(groups)), strict=True))
+            sketches |= {(cluster, names): Sketch.of(columns) for names, columns in ordered.items()}
         counts = {
             name: (Counts.of_words if plan.kinds[name] == "text" else Counts.of_levels)(labels, text)
             for name, text in texts.items()
@@ -159,13 +165,14 @@ def _step(
     return _Each(found)
 
 
-def _sorted_columns(rows: NDArray[Any], members: NDArray[np.intp]) -> NDArray[Any]:
+def _sorted_columns(rows: NDArray[Any], members: NDArray[np.intp], wanted: list[int]) -> NDArray[Any]:
     columns, step = (
         np.empty((rows.shape[1], len(members)), rows.dtype),
         max(64, _TILE_VALUES // rows.shape[1]),
     )
     for start in range(0, len(members), step):
         columns[:, start : start + step] = rows.take(members[start : start + step], axis=0).T
+    columns = columns if len(wanted) == len(columns) else columns[wanted]
     columns.sort()
     return columns
 
@@ -191,14 +198,17 @@ def _nearest(
 
 
 def _description(found: _Found, ids: list[int]) -> Description:
-    plan, totals = found.plan, dict[str, float]()
-    for (_, name), sketch in found.sketches.items():
-        totals[name] = totals.get(name, 0) + sketch.total
+    plan, totals = found.plan, dict[tuple[str, ...], Any]()
+    for (_, names), sketch in found.sketches.items():
+        totals[names] = totals.get(names, 0) + sketch.totals
     figures = []
-    for (cluster, name), sketch in found.sketches.items():
-        mean, share = sketch.total / (sketch.count or np.nan), sketch.total / (totals[name] or np.nan)
-        cells = dict(zip(NUMBERS, [mean, *sketch.quartiles(), share], strict=True))
-        figures.append({"cluster": ids[cluster], "column": name, **cells})
+    for (cluster, names), sketch in found.sketches.items():
+        means = sketch.totals / (sketch.count or np.nan)
+        shares = sketch.totals / np.where(totals[names], totals[names], np.nan)
+        figures += [
+            {"cluster": ids[cluster], "column": name, **dict(zip(NUMBERS, cells, strict=True))}
+            for name, *cells in zip(names, means, *sketch.quartiles(), shares, strict=True)
+        ]
 
     categories = []
     for name in (name for name, kind in plan.kinds.items() if kind == "levels"):

@@ -14,42 +14,46 @@ _CAPACITY = 2048
 
 @dataclass(frozen=True)
 class Sketch:
-    """Sorted values, thinned by half whenever a level is full. `+` merges two.
+    """Sorted values of some columns, thinned by half whenever a level is full. `+` merges two.
 
-    count, total: of the finite values, exactly.
-    levels: each value on level L stands for 2**L.
+    count, totals: of each column's finite values, exactly.
+    levels: (n_columns, m) matrices, in which each value on level L stands for 2**L.
     """
 
     count: int
-    total: float
+    totals: Floats
     levels: dict[int, NDArray[Any]]
 
     @classmethod
     def of(cls, ordered: NDArray[Any]) -> Self:
-        """Of sorted values, which is how NaN comes to be last."""
-        if len(ordered) and not (np.isfinite(ordered[0]) and np.isfinite(ordered[-1])):
-            ordered = ordered[np.isfinite(ordered)]
-        level = (max(len(ordered) - 1, 0) // _CAPACITY).bit_length()
-        kept = ordered[2**level // 2 :: 2**level].copy()
-        return cls(len(ordered), float(ordered.sum(dtype=np.float64)), {level: kept})
+        """Of (n_columns, n) sorted values. Only a lone column may have gaps."""
+        if len(ordered) == 1:
+            ordered = ordered[np.isfinite(ordered)][None]
+        level = (max(ordered.shape[1] - 1, 0) // _CAPACITY).bit_length()
+        kept = ordered[:, 2**level // 2 :: 2**level].copy()
+        return cls(ordered.shape[1], ordered.sum(axis=1, dtype=np.float64), {level: kept})
 
     def __add__(self, other: "Sketch") -> "Sketch":
         levels = dict(self.levels)
         for level, values in other.levels.items():
             while level in levels:
-                values = np.concatenate([levels.pop(level), values])
-                if len(values) > _CAPACITY:
+                values = np.hstack([levels.pop(level), values])
+                if values.shape[1] > _CAPACITY:
                     values.sort()
-                    level, values = level + 1, values[level % 2 :: 2].copy()
+                    level, values = level + 1, values[:, level % 2 :: 2].copy()
             levels[level] = values
-        return Sketch(self.count + other.count, self.total + other.total, levels)
+        return Sketch(self.count + other.count, self.totals + other.totals, levels)
 
     def quartiles(self) -> Floats:
-        """(3,) as pandas gives them, where no value was dropped; NaN if there is none."""
+        """(3, n_columns) as pandas gives them, where no value was dropped; NaN if there is none."""
         if not self.count:
-            return np.full(3, np.nan)
-        values, shares = np.concatenate(list(self.levels.values())).astype(float), (0.25, 0.5, 0.75)
-        if len(values) == self.count:
-            return np.quantile(values, shares)
-        weights = np.concatenate([np.full(len(kept), 2.0**level) for level, kept in self.levels.items()])
-        return np.quantile(values, shares, method="inverted_cdf", weights=weights)
+            return np.full((3, len(self.totals)), np.nan)
+        values, shares = np.hstack(list(self.levels.values())), (0.25, 0.5, 0.75)
+        if values.shape[1] == self.count:
+            return np.quantile(np.sort(values).astype(float), shares, axis=1)
+        weights = np.concatenate([np.full(kept.shape[1], 2**level) for level, kept in self.levels.items()])
+        # NumPy's weighted quantile would take the columns one at a time.
+        order, columns = values.argsort(), np.arange(len(values))
+        ranks = weights[order].cumsum(axis=1)
+        places = [(ranks >= share * weights.sum()).argmax(axis=1) for share in shares]
+        return values[columns, order[columns, places]].astype(float)

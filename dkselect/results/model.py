@@ -316,7 +316,9 @@ def descriptions(models: Sequence[Model], found: Input) -> list[Description]:
     options, subjects = found.options, []
     for model in models:
         label = model._labeller_for(options.missing, found.source, measured=options.examples > 0)
-        subjects.append(Subject(replace(label, ids=np.arange(model.k, dtype=np.int32)), model.cluster_ids))
+        imputes = bool(label.space.preparation and label.space.preparation.imputes)
+        by_place = replace(label, ids=np.arange(model.k, dtype=np.int32))
+        subjects.append(Subject(by_place, model.cluster_ids, imputes))
     return describe(found, subjects, options.describe or (), options.examples)
 
 

@@ -43,9 +43,10 @@ def test_numbers_and_categories_are_those_of_pandas(customers, model):
 def test_quartiles_are_within_half_a_percent_in_rank(order, n_blocks):
     values = np.random.default_rng(n_blocks).lognormal(size=1_000_000)
     blocks = np.array_split(np.sort(values) if order == "sorted" else values, n_blocks)
-    sketch = reduce(add, (Sketch.of(np.sort(block)) for block in blocks))
-    assert (values < sketch.quartiles()[:, None]).mean(axis=1) == pytest.approx([0.25, 0.5, 0.75], abs=0.005)
-    assert sum(map(len, sketch.levels.values())) < 25_000
+    sketch = reduce(add, (Sketch.of(np.sort([block, -block])) for block in blocks))
+    for column, quartiles in zip([values, -values], sketch.quartiles().T, strict=True):
+        assert (column < quartiles[:, None]).mean(axis=1) == pytest.approx([0.25, 0.5, 0.75], abs=0.005)
+    assert sum(kept.shape[1] for kept in sketch.levels.values()) < 25_000
 
 
 def test_keywords_tell_clusters_apart(customers, model):
