@@ -15,6 +15,8 @@ from dkselect.kernels.vectors import SPAN, bits, load, splat, store, total
 STEPS, MARGIN = 10, 5
 # Only the centres nearest to a border shape it, so the cost per row does not grow with K.
 _GUARDS = 2 * SPAN
+# Up to this K, and on rows three times as long, a row is sooner projected than held against its walls.
+_MOST_TO_PROJECT = 48
 
 
 class SplitSample(NamedTuple):
@@ -51,9 +53,14 @@ def profiles(sample: SplitSample, labels: Ints, centers: Floats, pairs: Ints) ->
     starts = np.zeros(k + 1, np.int64)
     np.cumsum(np.bincount(labels, minlength=k), out=starts[1:])
     counts = np.zeros((len(pairs), STEPS + 2 * MARGIN))
-    scratch = aligned(8, width), aligned(width + 1, _GUARDS), np.empty(k)
+    shadows, marks = sample.rows, held
+    if 1 < k <= min(_MOST_TO_PROJECT, width // 3):
+        # Walls stand square to lines between centres, so only the space that those span matters to them.
+        basis = padded(np.linalg.qr((held[1:] - held[0]).T).Q)
+        shadows, marks = shadows @ basis, marks @ basis
+    scratch = aligned(2, width), aligned(6, marks.shape[1]), aligned(marks.shape[1] + 1, _GUARDS), np.empty(k)
     _average(*sample, labels, held, means, sizes)
-    _count(*sample, order, starts, held, means, pairs, *scratch, counts)
+    _count(*sample, order, starts, shadows, marks, means, pairs, *scratch, counts)
     return counts
 
 
@@ -150,25 +157,31 @@ def _count(
     half: Ints,
     order: NDArray[np.int64],
     starts: NDArray[np.int64],
+    shadows: Floats,
     centers: Floats,
     means: Floats,
     pairs: Ints,
     lines: Floats,
+    frame: Floats,
     walls: Floats,
     nearness: Floats,
     counts: Floats,
 ) -> None:
-    """`lines`: each half's line, the midpoint, the axis and four rows. `walls`: normals, then limits."""
-    width, middle, axis = rows.shape[1], 2, 3
+    """`shadows` are the rows in the space of `centers`, as are `frame` and `walls`.
+
+    lines: each half's. frame: the midpoint, the axis and four rows. walls: normals, then limits.
+    """
+    width, middle, axis = centers.shape[1], 0, 1
     for p in range(len(pairs)):
         i, j = np.int64(pairs[p, 0]), np.int64(pairs[p, 1])
         for f in range(0, width, SPAN):
-            store(lines, middle, f, (load(centers, i, f) + load(centers, j, f)) * 0.5)
-            store(lines, axis, f, load(centers, j, f) - load(centers, i, f))
+            store(frame, middle, f, (load(centers, i, f) + load(centers, j, f)) * 0.5)
+            store(frame, axis, f, load(centers, j, f) - load(centers, i, f))
+        for f in range(0, rows.shape[1], SPAN):
             for h in range(2):
                 store(lines, h, f, load(means, 2 * j + 1 - h, f) - load(means, 2 * i + 1 - h, f))
         for c in range(len(centers)):
-            nearness[c] = _dot(centers, c, lines, middle, centers, c, 1.0)
+            nearness[c] = _dot(centers, c, frame, middle, centers, c, 1.0)
         radius, nearness[i], nearness[j] = nearness[i], math.inf, math.inf
 
         # A row faces the border if, slid along the axis to the midplane, it is no nearer to a third centre.
@@ -179,9 +192,9 @@ def _count(
             walls[width, wall] = (nearness[third] - radius) / 2
             if nearness[third] == math.inf:
                 continue
-            along = _dot(centers, third, lines, middle, lines, axis, 0.0) / (4 * radius)
+            along = _dot(centers, third, frame, middle, frame, axis, 0.0) / (4 * radius)
             for f in range(width):
-                walls[f, wall] = centers[third, f] - lines[middle, f] - lines[axis, f] * along
+                walls[f, wall] = centers[third, f] - frame[middle, f] - frame[axis, f] * along
             nearness[third] = math.inf
 
         even = _dot(means, 2 * j, means, 2 * i, lines, 0, 0.0)
@@ -193,8 +206,8 @@ def _count(
             for first in range(starts[pairs[p, side]], end, 4):
                 for n in range(min(4, end - first)):
                     for f in range(0, width, SPAN):
-                        store(lines, 4 + n, f, load(rows, order[first + n], f) - load(lines, middle, f))
-                outside = _outside(walls, lines[4:])
+                        store(frame, 2 + n, f, load(shadows, order[first + n], f) - load(frame, middle, f))
+                outside = _outside(walls, frame[2:])
                 for n in range(min(4, end - first)):
                     if outside >> 8 * n & 255 == 0:
                         r = order[first + n]
