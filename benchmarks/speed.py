@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py DATA [SECTION ...]
 
-DATA is a folder with large/nyc_flights.npy, large/skin.npy and battery/. Install the `bench` extra, leave
-the machine idle, and allow an hour and 25 GB of temporary files for all the sections.
+DATA is the folder of public sets that docs/performance.md describes. Install the `bench` extra, leave the
+machine idle, and allow an hour and 25 GB of temporary files for all the sections.
 """
 
 import argparse
@@ -16,20 +16,20 @@ from pathlib import Path
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
-from matrix import describing, footprint, interfaces, quality, scaling, single, sweeps  # noqa: E402
+from matrix import describing, footprint, interfaces, many, quality, scaling, single, sweeps  # noqa: E402
 from matrix.common import DOCS, Bench, machine  # noqa: E402
 
 SECTIONS = {
     "machine": machine,
     "samplers": sweeps.samplers,
-    "headline": sweeps.headline,
-    "shapes": sweeps.shapes,
+    "loops": sweeps.loops,
     "small": sweeps.small,
     "quality": quality.against_ten_starts,
     "optima": quality.known_optima,
     "lloyd": single.lloyd_and_predict,
-    "avx2": single.held_to_avx2,
-    "large-k": single.large_k,
+    "targets": single.targets,
+    "large-k": many.large_k,
+    "huge-k": many.huge_k,
     "interfaces": interfaces.every_interface,
     "cluster": interfaces.cluster,
     "start-up": interfaces.start_up,

@@ -43,17 +43,17 @@ def store(path, rows):
     return path
 
 
-def blob_chunks(n_rows, n_features):
-    """Blobs too many for memory, as (first row, rows)."""
-    step = chunk_rows(n_features)
-    for start in range(0, n_rows, step):
-        yield start, blobs(min(step, n_rows - start), n_features, part=start)
-
-
 def store_blobs(path, n_rows, n_features):
-    shape, chunks = (n_rows, n_features), (chunk_rows(n_features), n_features)
-    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="float32")
-    for start, rows in blob_chunks(n_rows, n_features):
+    step = chunk_rows(n_features)
+    chunks = ((at, blobs(min(step, n_rows - at), n_features, part=at)) for at in range(0, n_rows, step))
+    return store_chunks(path, chunks, n_rows, n_features)
+
+
+def store_chunks(path, chunks, n_rows, n_features):
+    """As `store`, from pairs of a first row and rows."""
+    form = {"shape": (n_rows, n_features), "chunks": (chunk_rows(n_features), n_features)}
+    array = zarr.create_array(path, dtype="float32", **form)
+    for start, rows in chunks:
         array[start : start + len(rows)] = rows
     os.sync()
     return path
@@ -126,9 +126,11 @@ def machine(bench):
 
     from llvmlite.binding import get_host_cpu_name  # isort: skip
 
-    vectors = "AVX-512" if "+avx512f" in get_host_cpu_features() else "no AVX-512"
+    found = get_host_cpu_features().split(",")
+    vectors = "AVX-512" if "+avx512f" in found else "no AVX-512"
+    vectors += ", VNNI" if {"+avx512vnni", "+avxvnni"} & {*found} else ", no VNNI"
     memory = psutil.virtual_memory().total / 2**30
-    peers = ["scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask-ml"]
+    peers = ["scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dask-ml"]
     yield "Part", "Used"
     yield (
         "Machine",

@@ -4,21 +4,22 @@ import numpy as np
 import pandas as pd
 
 import dkselect
-from matrix.common import blob_chunks, chunk_rows, duration, store_blobs, timed, times
-from matrix.footprint import measured
+from matrix.common import duration, timed, times
+from matrix.footprint import N_ROWS, TILE, measured
+from matrix.inputs import store_tiles, tile_chunks
 
 
 def describe(bench):
-    yield "4 GB of blobs, K = 12, from the command line", "`predict`", "`describe`", "Ratio", "Peak resident"
-    n_rows, folder = 240 * chunk_rows(32), bench.scratch
+    yield "2 GB of Fashion tiles, K = 12", "`predict`", "`describe`", "Ratio", "Peak resident"
+    folder = bench.scratch
     (folder / "table").mkdir()
-    for start, rows in blob_chunks(n_rows, 32):
+    for start, rows in tile_chunks(TILE, N_ROWS):
         table = pd.DataFrame(rows).add_prefix("x")
         table["plan"] = pd.Categorical.from_codes(np.arange(len(rows)) % 3, ["free", "pro", "team"])
         table.to_parquet(folder / f"table/{start}.parquet", use_dictionary=["plan"])
     dkselect.fit(table, 12).save(folder / "run")
     inputs = {
-        "zarr": (store_blobs(folder / "matrix", n_rows, 32), []),
+        "zarr": (store_tiles(folder / "matrix", TILE, N_ROWS), []),
         "Parquet, with a category and five examples": (folder / "table", ["--columns=plan", "--examples=5"]),
     }
     for name, (path, flags) in inputs.items():

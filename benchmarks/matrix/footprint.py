@@ -18,7 +18,11 @@ import rasterio
 import zarr
 
 import dkselect
-from matrix.common import blob_chunks, chunk_rows, duration, shape, store_blobs, timed, times
+from matrix.common import chunk_rows, duration, in_turns, shape, store_blobs, times
+from matrix.inputs import store_tiles, tile_chunks
+
+# 2 GB of tiles.
+TILE, N_ROWS = (4, 8), 128 * chunk_rows(32)
 
 # A child's peak memory counts its parent's at the time of the fork, so a small parent stands in between.
 _MEASURED = """
@@ -67,25 +71,26 @@ def select(bench, path, *flags, script=None):
 
 
 def out_of_core(bench):
-    yield "Blobs in zarr", "Size", "Time", "Per GB", "Peak resident", "Reads", "K"
-    for n_rows, n_features in [(6_250_000, 32), (62_500_000, 32), (100_000_000, 4)]:
-        path = store_blobs(bench.scratch / f"{n_rows}.zarr", n_rows, n_features)
+    yield "In zarr", "Size", "Time", "Per GB", "Peak resident", "Reads", "K"
+    for tile, n_rows in [(TILE, 6_250_000), (TILE, 31_250_000), ((2, 2), 40_000_000), (None, 31_250_000)]:
+        n_features, path = tile[0] * tile[1] if tile else 32, bench.scratch / f"{n_rows}{bool(tile)}.zarr"
+        store_tiles(path, tile, n_rows) if tile else store_blobs(path, n_rows, n_features)
         seconds, peak, result = select(bench, path)
         size = n_rows * n_features * 4 / 1e9
         cells = duration(seconds), duration(seconds / size), peak, result["passes"], result["k"]
-        yield shape(n_rows, n_features), f"{size:g} GB", *cells
+        yield f"{'Fashion tiles' if tile else 'blobs'}, {shape(n_rows, n_features)}", f"{size:g} GB", *cells
 
 
 def formats(bench):
-    n_rows, n_features, width = 240 * chunk_rows(32), 32, 4096
+    n_rows, n_features, width = N_ROWS, 32, 4096
     height = n_rows // width
 
     def matrix(path):
-        store_blobs(path, n_rows, n_features)
+        store_tiles(path, TILE, n_rows)
 
     def strips():
         """The same rows as a cube: (first line, (band, 512, x))."""
-        chunks = blob_chunks(n_rows, n_features)
+        chunks = tile_chunks(TILE, n_rows)
         for top in range(0, height, 512):
             strip = np.concatenate([next(chunks)[1] for _ in range(512 * width // chunk_rows(n_features))])
             yield top, strip.T.reshape(n_features, 512, width)
@@ -116,7 +121,7 @@ def formats(bench):
     def hdf5(path):
         with h5py.File(path, "w") as file:
             dataset = file.create_dataset("rows", (n_rows, n_features), "f4")
-            for start, rows in blob_chunks(n_rows, n_features):
+            for start, rows in tile_chunks(TILE, n_rows):
                 dataset[start : start + len(rows)] = rows
 
     def in_parts(write):
@@ -124,8 +129,8 @@ def formats(bench):
 
         def fill(path):
             path.mkdir()
-            chunks = blob_chunks(n_rows, n_features)
-            for part in range(30):
+            chunks = tile_chunks(TILE, n_rows)
+            for part in range(16):
                 rows = np.concatenate([next(chunks)[1] for _ in range(8)])
                 ids = np.arange(len(rows)) + part * len(rows)
                 table = pa.table({"id": ids, **{f"x{j}": rows[:, j] for j in range(n_features)}})
@@ -140,7 +145,7 @@ def formats(bench):
         ("zarr matrix", "matrix", matrix, "", []),
         ("zarr cube, chunks of 1 band x 512 x 512", "cube", cube, "", []),
         (
-            "30 `.npy` shards",
+            "16 `.npy` shards",
             "shards",
             in_parts(lambda rows, table, stem: np.save(f"{stem}.npy", rows)),
             "",
@@ -149,11 +154,11 @@ def formats(bench):
         ("HDF5 matrix", "rows.h5", hdf5, "", []),
         ("netCDF cube, to `.nc`", "cube.nc", netcdf, ".nc", []),
         ("GeoTIFF, to `.tif`", "cube.tif", geotiff, ".tif", []),
-        ("30 Parquet files", "parquet", parquet, "", unscaled),
-        ("30 Feather files, to `.csv`", "feather", feather, ".csv", unscaled),
+        ("16 Parquet files", "parquet", parquet, "", unscaled),
+        ("16 Feather files, to `.csv`", "feather", feather, ".csv", unscaled),
         ("Arrow stream of the Parquet files", "stream", parquet, "", []),
     ]
-    yield "4 GB of blobs, input to labels", "Time", "Times the matrix", "Peak resident", "K"
+    yield "2 GB of Fashion tiles, input to labels", "Time", "Times the matrix", "Peak resident", "K"
     base = None
     for name, file, write, suffix, flags in inputs:
         write(path := bench.scratch / file)
@@ -166,9 +171,10 @@ def formats(bench):
 
 
 def labels(bench):
-    yield "Blobs in zarr, K = 12", "Reading every chunk with zarr, on all cores", "`write_labels`", "Ratio"
-    for n_rows, n_features in [(40_000_000, 3), (8_000_000, 32), (400_000, 768)]:
-        path = store_blobs(bench.scratch / f"{n_features}.zarr", n_rows, n_features)
+    yield "In zarr, K = 12", "Reading every chunk with zarr, on all cores", "`write_labels`", "Ratio"
+    for tile, n_rows in [((1, 3), 40_000_000), (TILE, 8_000_000), ((27, 27), 240_000), (None, 40_000_000)]:
+        n_features, path = tile[0] * tile[1] if tile else 3, bench.scratch / f"{n_rows}{bool(tile)}.zarr"
+        store_tiles(path, tile, n_rows) if tile else store_blobs(path, n_rows, n_features)
         array = zarr.open_array(path)
         model, outs = dkselect.fit(array[:20_000], 12), (f"{path}.{number}" for number in range(9))
 
@@ -176,6 +182,9 @@ def labels(bench):
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 list(pool.map(lambda chunk: len(array.blocks[chunk]), range(array.nchunks)))
 
-        reading = timed(read)[0]
-        writing = timed(lambda model=model, path=path, outs=outs: model.write_labels(path, next(outs)))[0]
-        yield shape(n_rows, n_features), duration(reading), duration(writing), times(writing / reading)
+        def write(model=model, path=path, outs=outs):
+            model.write_labels(path, next(outs))
+
+        reading, writing = in_turns([read, write], 5)[0]
+        name = f"{'Fashion tiles' if tile else 'blobs'}, {shape(n_rows, n_features)}"
+        yield name, duration(reading), duration(writing), times(writing / reading)

@@ -15,7 +15,8 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 import dkselect
-from matrix.common import KS, blobs, duration, in_turns, store, store_blobs, timed, times
+from matrix.common import blobs, duration, in_turns, store, timed, times
+from matrix.inputs import load, store_tiles
 
 
 def python(*words, **environment):
@@ -35,7 +36,7 @@ def workers(count):
 
 
 def every_interface(bench):
-    rows = blobs(4_000_000, 32)
+    rows = load("Fashion tiles", bench.data)
     path = store(bench.scratch / "rows.zarr", rows)
     runs = (bench.scratch / f"run{number}" for number in range(9))
     ways = {
@@ -43,13 +44,13 @@ def every_interface(bench):
         "`select_k`, zarr, streamed": lambda: dkselect.select_k(path, memory_limit="600MB"),
         "`select_k`, NumPy": lambda: dkselect.select_k(rows),
         "`select_k`, Dask array of the zarr": lambda: dkselect.select_k(da.from_zarr(path)),
-        "`KMeans.fit`, NumPy, labels included": lambda: dkselect.KMeans(KS).fit(rows),
+        "`KMeans.fit`, NumPy, labels included": lambda: dkselect.KMeans("auto").fit(rows),
         "`dkselect select`, whole process": lambda: python(
             "-m", "dkselect", "select", path, "--out", next(runs)
         ),
     }
     dkselect.select_k(path)
-    yield "4M x 32, K = 1..20", "Time"
+    yield "Fashion tiles, 3.84M x 25, default range", "Time"
     for name, work in ways.items():
         yield name, duration(timed(work)[0])
     for stage, seconds in stages(path).items():
@@ -64,7 +65,9 @@ def stages(data, repeats=5, **options):
         dkselect.select_k(
             data, progress=lambda event, seen=events: seen.append((event, time.perf_counter())), **options
         )
-        marks = [(event.stage.split(" step")[0], when) for event, when in events if event.done == 0]
+        marks = [
+            (event.stage.split(" step")[0].rstrip(","), when) for event, when in events if event.done == 0
+        ]
         marks += [("Criteria and projection", events[-1][1]), ("", time.perf_counter())]
         for (stage, start), (_, end) in pairwise(marks):
             spent[stage] += (end - start) / repeats
@@ -72,25 +75,25 @@ def stages(data, repeats=5, **options):
 
 
 def cluster(bench):
-    small, large = (store_blobs(bench.scratch / f"{n}.zarr", n, 32) for n in (4_000_000, 40_000_000))
-    ways = {"40M x 32, kept in memory": {}, "40M x 32, streamed": {"memory_limit": "2GB"}}
+    small, large = (store_tiles(bench.scratch / f"{n}.zarr", (4, 8), n) for n in (4_000_000, 31_250_000))
+    ways = {"31.25M x 32, kept in memory": {}, "31.25M x 32, streamed": {"memory_limit": "2GB"}}
 
     def large_sweeps(client):
-        return [timed(partial(dkselect.select_k, large, client=client, **way), 1)[0] for way in ways.values()]
+        return [timed(partial(dkselect.select_k, large, client=client, **way), 2)[0] for way in ways.values()]
 
     with workers(2) as client:
-        threads, two = in_turns([partial(dkselect.select_k, small, client=c) for c in (None, client)], 7)[0]
+        threads, two = in_turns([partial(dkselect.select_k, small, client=c) for c in (None, client)], 5)[0]
         on_two = large_sweeps(client)
     with workers(1) as client:
         on_one = large_sweeps(client)
-    yield "Sweep", "LocalCluster of 2 workers", "Beside", "Ratio"
+    yield "Sweep of Fashion tiles", "LocalCluster of 2 workers", "Beside", "Ratio"
     yield "4M x 32", duration(two), f"threads: {duration(threads)}", f"{times(two / threads)} the time"
     for name, two, one in zip(ways, on_two, on_one, strict=True):
         yield name, duration(two), f"1 worker: {duration(one)}", f"{times(one / two)} the speed"
 
 
 def start_up(bench):
-    table = pd.DataFrame(blobs(1000, 4, k=3), columns=list("abcd"))
+    table = pd.read_csv(bench.data / "raw/cdnow_rfm.csv", nrows=1000).iloc[:, 1:].astype(float)
     table.to_csv(bench.scratch / "small.csv", index=False)
     np.save(bench.scratch / "small.npy", table.to_numpy())
     runs = (bench.scratch / f"run{number}" for number in range(99))

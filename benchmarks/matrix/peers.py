@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matrix.common import timed
+
 
 class Result(NamedTuple):
     """If not `finished`, `seconds` is the time limit and `centers` holds the K done by then."""
@@ -38,16 +40,24 @@ def scikit_learn_sampled(rows, k):
     return model.cluster_centers_
 
 
-def faiss(rows, k, restarts=False):
+def faiss(rows, k):
     """Trains on its own subsample, then scores all rows, without which there is no SSE curve."""
     import faiss
 
-    rows = np.ascontiguousarray(rows, np.float32)
-    options = {"nredo": 3, "init_method": faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS} if restarts else {}
+    options = {"nredo": 3, "init_method": faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS}
     model = faiss.Kmeans(rows.shape[1], k, seed=0, min_points_per_centroid=1, **options)
     model.train(rows)
     model.index.search(rows, 1)
     return model.centroids
+
+
+def super_k_means(rows, k, **options):
+    from superkmeans import SuperKMeans
+
+    model = SuperKMeans(k, rows.shape[1], **options)
+    centers = model.train(rows)
+    model.assign_training_points(rows, centers)
+    return centers
 
 
 def dask_ml(rows, k):
@@ -65,21 +75,22 @@ PEERS = {
     "scikit-learn-intelex": intelex,
     "scikit-learn, sampled": scikit_learn_sampled,
     "faiss": faiss,
-    "faiss, restarted": partial(faiss, restarts=True),
+    "SuperKMeans, flat": partial(super_k_means, hierarchical=False, iters=25, sampling_fraction=1),
+    "SuperKMeans, hierarchical": partial(super_k_means, hierarchical=True),
     "dask-ml": dask_ml,
 }
 
 
-def run(name, path, ks, limit):
-    """Fit each of `ks` to the rows in the .npy file at `path`, giving up after `limit` seconds."""
+def run(name, path, ks, limit, repeats=1):
+    """Fit each of `ks` to the rows in the .npy file at `path`, giving up after `limit` seconds a repeat."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(name, path, ks, sender))
+    process = context.Process(target=_work, args=(name, path, ks, repeats, sender))
     process.start()
     sender.close()
     try:
         receiver.recv()
-        deadline, centers = time.perf_counter() + limit, []
+        deadline, centers = time.perf_counter() + limit * repeats, []
         while len(centers) < len(ks) and receiver.poll(max(0, deadline - time.perf_counter())):
             centers.append(receiver.recv())
         return (
@@ -92,15 +103,14 @@ def run(name, path, ks, limit):
         process.join()
 
 
-def _work(name, path, ks, sender):
+def _work(name, path, ks, repeats, sender):
     warnings.simplefilter("ignore")
     fit, rows = PEERS[name], np.load(path)
-    fit(rows[:500], 2)
+    fit(rows[:: max(1, len(rows) // 4096)].copy(), min(256, ks[-1]))
     sender.send("ready")
     seconds = 0.0
     for k in ks:
-        start = time.perf_counter()
-        centers = fit(rows, k)
-        seconds += time.perf_counter() - start
+        took, centers = timed(partial(fit, rows, k), repeats)
+        seconds += took
         sender.send(np.asarray(centers, np.float64))
     sender.send(seconds)

@@ -7,21 +7,19 @@ import numpy as np
 import dkselect
 from matrix import peers
 from matrix.common import KS, blobs, centers_of, excess, shape, true_sse
+from matrix.inputs import load
 
 
 def against_ten_starts(bench):
     rng = np.random.default_rng(2)
-    flights, skin = (np.load(bench.data / "large" / name) for name in ("nyc_flights.npy", "skin.npy"))
-    scattered, together = blobs(200_000, 8, k=6, seed=8), blobs(200_000, 8, k=6, seed=9)
-    scattered[:50] = rng.normal(0, 1000, (50, 8))
-    together[:50] += 1000
+    flights, far = load("NYC flights", bench.data)[::3], blobs(100_000, 8, k=6, seed=8)
+    far[:50] = rng.normal(0, 1000, (50, 8))
     inputs = {
-        "NYC flights": flights,
         "NYC flights, z-scores": (flights - flights.mean(axis=0)) / flights.std(axis=0),
-        "skin": skin,
-        "blobs and 50 scattered far rows": scattered,
-        "blobs and a far group of 50": together,
-        "uniform": rng.random((100_000, 5), np.float32),
+        "skin colours": load("skin colours", bench.data),
+        "Landsat pixels": load("Landsat pixels", bench.data),
+        "blobs and 50 far rows": far,
+        "uniform": rng.random((30_000, 5), np.float32),
     }
     yield "Data", "Our SSE above scikit-learn's best of ten: mean over K and 5 seeds (range)"
     for name, rows in inputs.items():
@@ -29,8 +27,8 @@ def against_ten_starts(bench):
         theirs = true_sse(
             rows, peers.run("scikit-learn, 10 starts", bench.scratch / "rows.npy", KS, 3600).centers
         )
-        found = [true_sse(rows, centers_of(dkselect.select_k(rows, seed=seed))) for seed in range(5)]
-        yield f"{shape(*rows.shape)}, {name}", excess(np.concatenate(found), np.tile(theirs, 5))
+        found = [true_sse(rows, centers_of(dkselect.select_k(rows, KS, seed=seed))) for seed in range(5)]
+        yield f"{name}, {shape(*rows.shape)}", excess(np.concatenate(found), np.tile(theirs, 5))
 
 
 def known_optima(bench):

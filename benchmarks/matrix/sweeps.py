@@ -1,18 +1,17 @@
 """K = 1..20, with every other default, beside a loop over each peer."""
 
 import shutil
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.datasets import load_sample_images
-from sklearn.feature_extraction.image import extract_patches_2d
 
 import dkselect
-from matrix import peers
+from matrix import inputs, peers
 from matrix.common import (
     DOCS,
     KS,
-    blobs,
     centers_of,
     duration,
     excess,
@@ -25,117 +24,81 @@ from matrix.common import (
 )
 
 
-def ours(bench, rows):
-    """From a zarr store; the peers' copy is saved beside it."""
+def beside(bench, name, limits, repeats):
+    """Our sweep from zarr, then each peer of `limits`, which is stopped at so many times our seconds.
+
+    Returns the table's row, and the peers' times as multiples of ours.
+    """
+    rows = inputs.load(name, bench.data)
     shutil.rmtree(bench.scratch / "rows.zarr", ignore_errors=True)
-    path = store(bench.scratch / "rows.zarr", rows)
+    sweep = partial(dkselect.select_k, store(bench.scratch / "rows.zarr", rows), KS)
     np.save(bench.scratch / "rows.npy", rows)
-    dkselect.select_k(path, KS)
-    seconds, result = timed(lambda: dkselect.select_k(path, KS))
-    return seconds, result, true_sse(rows, centers_of(result))
-
-
-def rival(bench, name, rows, seconds, sse, limit):
-    """The peer's result, its time as a multiple of ours, and its SSE above ours."""
-    found = peers.run(name, bench.scratch / "rows.npy", KS, limit)
-    ratio = ("" if found.finished else "over ") + times(found.seconds / seconds)
-    done = len(found.centers)
-    above = excess(true_sse(rows, found.centers), sse[:done]) if done else "none"
-    return found, ratio, above + ("" if found.finished else f", to K = {done}")
+    sweep()
+    seconds, result = timed(sweep, 5)
+    sse, ratios = true_sse(rows, centers_of(result)), []
+    cells = [f"{name}, {shape(*rows.shape)}", duration(seconds), result.passes]
+    for peer, limit in limits.items():
+        found = peers.run(peer, bench.scratch / "rows.npy", KS, limit * seconds, repeats)
+        ratios.append(found.seconds / seconds)
+        done = len(found.centers)
+        above = f"{(true_sse(rows, found.centers) / sse[:done] - 1).mean():+.2%}" if done else "none"
+        cells.append(
+            f"{times(ratios[-1])}, {above}" if found.finished else f"over {times(limit)}, at K = {done + 1}"
+        )
+    return cells, ratios
 
 
 def samplers(bench):
-    inputs = [
-        ("NYC flights", lambda: np.load(bench.data / "large/nyc_flights.npy")),
-        ("skin", lambda: np.load(bench.data / "large/skin.npy")),
-        ("photo patches", lambda: _patches(6)),
-        ("photo patches", lambda: _patches(3)),
-        ("sentence embeddings", lambda: _embeddings(bench.data / "labelled")),
-        ("blobs", lambda: blobs(4_000_000, 32)),
-    ]
-    yield "Data", "Ours", "Passes", "faiss", "Its SSE above ours", "scikit-learn", "Its SSE above ours"
-    for name, make in inputs:
-        rows = make()
-        seconds, result, sse = ours(bench, rows)
-        names = "faiss, restarted", "scikit-learn, sampled"
-        rivals = [rival(bench, peer, rows, seconds, sse, 50 * seconds)[1:] for peer in names]
-        yield f"{shape(*rows.shape)}, {name}", duration(seconds), result.passes, *rivals[0], *rivals[1]
+    yield "Data", "Ours", "Reads", "faiss", "scikit-learn, sampled"
+    bars = {}
+    real = [name for name in inputs.REAL if name != "large Fashion tiles"]
+    for name in [*real, "blobs", "wide blobs", "one Gaussian", "heavy tails"]:
+        cells, ratios = beside(bench, name, {"faiss": 50, "scikit-learn, sampled": 50}, 3)
+        if name in real:
+            bars[cells[0]] = min(ratios)
+        yield cells
+    _plot(bars)
 
 
-def _patches(side):
-    photos = (extract_patches_2d(photo, (side, side)) for photo in load_sample_images().images)
-    return np.concatenate(list(photos), dtype=np.float32).reshape(-1, 3 * side**2)
-
-
-def _embeddings(folder):
-    names = "banking77", "clinc150", "hwu64", "snips", "agnews"
-    rows = np.concatenate([np.load(folder / f"{name}.npz")["X"] for name in names], dtype=np.float32)
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
-
-
-def headline(bench):
-    rows = blobs(4_000_000, 32)
-    seconds, result, sse = ours(bench, rows)
-    yield "Tool", "Time", "Times ours", "SSE above ours: mean over K (range)"
-    yield f"dkselect, from zarr, {result.passes} passes", duration(seconds), "", ""
-    bars = [("dkselect", seconds, duration(seconds))]
-    for name in ("faiss", "scikit-learn-intelex", "scikit-learn", "dask-ml"):
-        found, ratio, above = rival(bench, name, rows, seconds, sse, 310 * seconds)
-        took = ("" if found.finished else "over ") + duration(found.seconds)
-        bars.append((name, found.seconds, took))
-        yield name, took, ratio, above
-    _plot(sorted(bars, key=lambda bar: -bar[1]))
-
-
-def shapes(bench):
-    rng = np.random.default_rng(1)
-    inputs = [
-        ("blobs", lambda: blobs(4_000_000, 2, seed=1)),
-        ("blobs", lambda: blobs(4_000_000, 3, seed=2)),
-        ("blobs", lambda: blobs(1_000_000, 128, seed=3)),
-        ("blobs", lambda: blobs(200_000, 768, seed=4)),
-        ("blobs", lambda: blobs(50_000, 1536, seed=5)),
-        ("blobs, float64", lambda: blobs(2_000_000, 32, "float64", seed=6)),
-        ("blobs, int16", lambda: (blobs(1_000_000, 16, seed=7) * 100).astype(np.int16)),
-        ("one Gaussian", lambda: rng.standard_normal((500_000, 16), np.float32)),
-        ("heavy tails", lambda: rng.standard_t(2.5, (500_000, 8)).astype(np.float32)),
-        ("NYC flights", lambda: np.load(bench.data / "large/nyc_flights.npy")),
-        ("skin", lambda: np.load(bench.data / "large/skin.npy")),
-    ]
-    yield "Data", "Ours", "Passes", "scikit-learn", "Its SSE above ours", "faiss", "Its SSE above ours"
-    for name, make in inputs:
-        rows = make()
-        seconds, result, sse = ours(bench, rows)
-        rivals = [
-            rival(bench, peer, rows, seconds, sse, 25 * seconds)[1:] for peer in ("scikit-learn", "faiss")
-        ]
-        yield f"{shape(*rows.shape)}, {name}", duration(seconds), result.passes, *rivals[0], *rivals[1]
+def loops(bench):
+    limits = {"scikit-learn-intelex": 200, "scikit-learn": 200, "dask-ml": 20}
+    yield "Data", "Ours", "Reads", *limits
+    for name in ("Landsat pixels", "NYC flights", "small photo patches", "blobs"):
+        yield beside(bench, name, limits, 1)[0]
 
 
 def small(bench):
-    yield "Blobs, in memory", "Ours", "scikit-learn", "Its SSE above ours"
-    for seed, size in enumerate(
-        [(1000, 2), (1000, 8), (1000, 64), (3000, 2), (3000, 16), (10_000, 3), (10_000, 32)]
-    ):
-        rows = blobs(*size, "float64", k=8, seed=seed)
-        sides = (
+    yield "Table, as z-scores", "Ours", "One start", "Best of ten", "Our SSE above the best of ten"
+    files = [
+        "uci/iris",
+        "uci/wdbc",
+        "uci/yeast",
+        "files/winequality-red",
+        "uci/page_blocks",
+        "raw/cc_general",
+    ]
+    for file in [*files, "raw/cdnow_rfm"]:
+        table = pd.read_csv(bench.data / f"{file}.csv", sep=None, engine="python")
+        table = table.iloc[:, file.startswith("raw") * 1 :].select_dtypes("number").dropna()
+        rows = np.ascontiguousarray((table - table.mean()) / table.std())
+        sides = [
             lambda rows=rows: centers_of(dkselect.select_k(rows, KS)),
-            lambda rows=rows: [peers.scikit_learn(rows, k) for k in KS],
-        )
-        (own, theirs), found = in_turns(sides, 15)
-        above = excess(true_sse(rows, found[1]), true_sse(rows, found[0]))
-        yield shape(*size), duration(own), times(theirs / own), above
+            *(lambda rows=rows, n=n: [peers.scikit_learn(rows, k, n) for k in KS] for n in (1, 10)),
+        ]
+        (own, one, ten), found = in_turns(sides, 3)
+        above = excess(true_sse(rows, found[0]), true_sse(rows, found[2]))
+        name = f"{file.split('/')[1]}, {shape(*rows.shape)}"
+        yield name, duration(own), times(one / own), times(ten / own), above
 
 
 def _plot(bars):
-    figure = Figure((7, 2.4), dpi=130, layout="constrained")
+    figure = Figure((7, 3), dpi=130, layout="constrained")
     axes = figure.subplots()
-    names, seconds, labels = zip(*bars, strict=True)
-    drawn = axes.barh(
-        names, seconds, color=["#2563eb" if name == "dkselect" else "#b6bdc8" for name in names]
-    )
-    axes.bar_label(drawn, labels, padding=4)
-    axes.set(xticks=[], xlim=(0, max(seconds) * 1.2))
-    axes.set_title("Time to fit K = 1..20 on 4M x 32 float32", loc="left")
+    drawn = axes.barh(list(bars), list(bars.values()), color="#2563eb")
+    axes.bar_label(drawn, [times(ratio) for ratio in bars.values()], padding=4)
+    axes.axvline(1, color="#b6bdc8")
+    axes.set(xticks=[1], xticklabels=["as fast"], xlim=(0, max(bars.values()) * 1.15))
+    axes.invert_yaxis()
+    figure.suptitle("K = 1..20: our speed as a multiple of the faster sampling rival's")
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(DOCS / "images" / "sweep.png")

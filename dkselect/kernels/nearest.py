@@ -21,7 +21,7 @@ from dkselect.kernels.screen import (
     turn,
     turn_stored,
 )
-from dkselect.kernels.sums import Cells, add_tile, distance, new_cells
+from dkselect.kernels.sums import Cells, add, add_tile, distance, new_cells
 from dkselect.kernels.tiles import Rows, Stage, aligned, fill, fill_valid, new_stage
 from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import SPAN, TILE, bits, load, lowest_bit, splat, store, where
@@ -125,7 +125,7 @@ def visit(
     # One more turn, without rows, empties the cells.
     for start in range(0, n_rows + TILE, TILE):
         count = max(0, min(TILE, n_rows - start))
-        invalid = 0
+        invalid = unstaged = 0
         if count:
             wanted = -1 if count == 64 else (1 << count) - 1
             # Valid float32 rows are screened where they lie, and staged only if float64 is called for.
@@ -135,7 +135,7 @@ def visit(
             ):
                 invalid, unstaged = fill(scratch.stage, rows, chosen, start, count), 0
                 turn(tile, book.panels, scratch.screen)
-            elif len(totals) or len(distances):
+            elif len(distances) or (len(totals) and len(book.bounds) > 2):
                 fill_valid(scratch.stage, rows, start, wanted)
                 unstaged = 0
             measure(book.panels, scratch.screen)
@@ -153,7 +153,11 @@ def visit(
                 if budget >= 0:
                     break
                 depth //= 2
-        if len(totals):
+        if len(totals) and unstaged:
+            for i in range(TILE):
+                weight = rows.weights[np.uint64(start + i)] if rows.weights.size else 1.0
+                add(totals, (rows.raw, rows.factor), start + i, centers, scratch.labels[0, i], weight)
+        elif len(totals):
             add_tile(totals, tile, weights, count, scratch.labels, centers, book.bounds, scratch.cells)
         for rank in range(len(labels)):
             for i in range(count):

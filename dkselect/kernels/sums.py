@@ -5,14 +5,14 @@ the cell is later shared out among the models.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkselect.kernels.jit import kernel, routine
 from dkselect.kernels.tiles import Rows, Stage, aligned, fill
 from dkselect.kernels.types import Floats, Ints
-from dkselect.kernels.vectors import SPAN, TILE, load, splat, store, total
+from dkselect.kernels.vectors import SPAN, TILE, features, load, splat, store, total
 
 # After a cluster's summed offsets, its row of totals has one vector of squares and one for its weight.
 EXTRA = 2 * SPAN
@@ -67,11 +67,11 @@ def distance(rows: Floats, i: int, centers: Floats, c: int) -> float:
 
 
 @routine
-def add(totals: Floats, rows: Floats, i: int, centers: Floats, c: int, weight: float) -> None:
+def add(totals: Floats, rows: Any, i: int, centers: Floats, c: int, weight: float) -> None:
     """Add row `i` to the totals of cluster `c`. Summing offsets from the centre loses no digits."""
-    width, squares, j = rows.shape[1], splat(0.0), 0
+    width, squares, j = totals.shape[1] - EXTRA, splat(0.0), 0
     while True:
-        offset = load(rows, i, j) - load(centers, c, j)
+        offset = features(rows, i, j) - load(centers, c, j)
         store(totals, c, j, load(totals, c, j) + offset * weight)
         squares, j = squares + offset * offset, j + SPAN
         if j == width:

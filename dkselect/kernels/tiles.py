@@ -12,6 +12,7 @@ from dkselect.kernels.types import FILLS, Floats, Ints
 from dkselect.kernels.vectors import (
     SPAN,
     TILE,
+    features,
     load,
     lowest_bit,
     prefetch,
@@ -20,7 +21,6 @@ from dkselect.kernels.vectors import (
     total,
     where,
     widen,
-    widen_whole,
 )
 
 _CACHE_LINE = 64
@@ -93,7 +93,7 @@ def fill_valid(stage: Stage, rows: Rows, start: int, wanted: int) -> None:
         i, j = lowest_bit(wanted), 0
         stage.weights[np.uint64(i)] = rows.weights[np.uint64(start + i)] if rows.weights.size else 1.0
         while True:
-            store(stage.rows, i, j, widen_whole(rows.raw, start + i, j) * load(rows.factor, 0, j))
+            store(stage.rows, i, j, features((rows.raw, rows.factor), start + i, j))
             j += SPAN
             if j == stage.rows.shape[1]:
                 break

@@ -235,16 +235,24 @@ def widen(typing: Any, raw: Any, i: Any, j: Any, double: Any) -> Any:
 
 
 @intrinsic
-def widen_whole(typing: Any, raw: Any, i: Any, j: Any) -> Any:
-    """As `widen` for float32, but lanes past the end of the row hold what follows it."""
+def features(typing: Any, rows: Any, i: Any, j: Any) -> Any:
+    """Scaled features from `j` on of row `i`: of a padded matrix, or of a pair of stored rows and factors.
+
+    Those rows are float32 in a byte matrix, and are read past their end, where the factors are zero.
+    """
     vector = _vector_of(types.float64)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = address_of(context, builder, signature.args, [*values[:2], builder.mul(values[2], I64(4))])
-        stored = read(builder, address, ir.VectorType(ir.FloatType(), SPAN))
-        return builder.fpext(stored, context.get_value_type(vector))
+        wide, (source, i, j) = context.get_value_type(vector), values
+        if isinstance(rows, types.Array):
+            return read(builder, address_of(context, builder, signature.args, values), wide)
+        (raw, factor), index = cgutils.unpack_tuple(builder, source), (types.int64, types.int64)
+        raw = address_of(context, builder, (rows[0], *index), [raw, i, builder.mul(j, I64(4))])
+        factor = address_of(context, builder, (rows[1], *index), [factor, I64(0), j])
+        stored = builder.fpext(read(builder, raw, ir.VectorType(ir.FloatType(), SPAN)), wide)
+        return builder.fmul(stored, read(builder, factor, wide))
 
-    return vector(raw, types.int64, types.int64), emit
+    return vector(rows, types.int64, types.int64), emit
 
 
 @intrinsic

@@ -61,7 +61,8 @@ def sample_size(k: int, n_features: int) -> int:
 def summary_size(k: int, n_features: int, n_rows: int) -> int:
     """Rows to converge on: at most 64 MB as float32, or for a large K 128 MB or 8 rows a cluster."""
     size = max(min(_SUMMARY_ROWS, 2**24 // n_features), min(256 * k, max(8 * k, 2**25 // n_features)))
-    return n_rows if n_rows <= _COPIES * size else size
+    # Short rows are cheap, and often repeat, so up to twice as many are drawn.
+    return n_rows if n_rows <= _COPIES * size else max(size, min(2 * _SUMMARY_ROWS, 2**22 // n_features))
 
 
 def scan(data: Dataset, n_summarised: int, n_sampled: int, space: Space, seed: int) -> Scan:

@@ -123,6 +123,10 @@ def test_float32_rows_are_labelled_as_their_float64_copy(seed, n_features, offse
     labels, distances = codebook.assign(rows.astype(np.float64))
     np.testing.assert_array_equal(codebook.label(rows), labels)
     np.testing.assert_array_equal(codebook.assign(rows), (labels, distances))
+    weights = rng.random(600)
+    np.testing.assert_array_equal(
+        codebook.totals(rows, weights), codebook.totals(rows.astype(float), weights)
+    )
 
 
 def test_a_far_row_of_next_to_no_weight_costs_its_cell_no_digits():
