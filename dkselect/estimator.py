@@ -48,7 +48,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Independent starts; the lowest SSE wins.
     max_iter : int
     tol : float or None
-        The relative gain in SSE below which a fit stops; 0 runs to a fixed point.
+        The relative gain in SSE below which a fit stops; 0 runs to a fixed point, and None leaves it to
+        `dkselect.fit`.
     verbose : int
         Show progress unless 0.
     random_state : int, RandomState, Generator or None

@@ -110,9 +110,7 @@ def _training(parser: _Parser) -> None:
     add("--init-k", type=int, metavar="K", help="which model of that RUN (default: the chosen one)")
     add("--n-init", type=int, metavar="N", help="independent starts; the lowest SSE wins")
     add("--max-iter", type=int, metavar="N", help="Lloyd steps on all rows (default: 300)")
-    add(
-        "--tol", type=float, help="the relative gain in SSE below which a model stops (default: 1e-4 to 1e-3)"
-    )
+    add("--tol", type=float, help="the relative gain in SSE below which a model stops (0.01: a quick fit)")
     add("--seed", type=int, help="(default: 0)")
     _choice(group, "scale", "auto is standard for named columns or variables, else none")
     add(

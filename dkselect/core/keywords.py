@@ -83,8 +83,8 @@ class FitOptions(PredictOptions, ConvertOptions, total=False):
     max_iter: int
     """The most Lloyd steps on all rows."""
     tol: float | None
-    """A model stops when a step would improve its SSE by less than this share. By default 1e-4, and up to
-    1e-3 where the search's centres would need another read of the data, or number more than 64."""
+    """A model stops when a step would improve its SSE by less than this share; 0.01 gives a quick fit. By
+    default it follows what a step costs: about 1e-4 in memory, 1e-3 for a pass, and more for a large K."""
     seed: int
     """One seed gives one result."""
     scale: Scale

@@ -14,7 +14,7 @@ class Training:
     """How a run went; shared by all its models.
 
     n_rows, n_skipped: rows used, and rows left out as invalid.
-    passes: times the rows were gone through, those before a resume included.
+    passes: times the input was gone through, those before a resume included.
     mean, std: (n_features,) of the rows used, in the data's own units (of unit vectors under cosine).
     notes: sentences for the user on what was read, left out or cut short.
     settings: the options that decide the result, as plain JSON values.

@@ -77,11 +77,8 @@ class Codebook:
         """Labels, distances and totals in one go. Those that are not asked for may be empty."""
         if self._groups_pay(rows):
             nearest, squares = self._by_groups(rows)
-            return (
-                nearest,
-                squares,
-                self.totals_by_label([(rows, weights, nearest)]) if totals else squares[:0],
-            )
+            sums = self.totals_by_label([(rows, weights, nearest)]) if totals else np.empty(0)
+            return nearest, squares, sums
         sums, nearest, squares = self._visit(rows, int(labels), int(distances), weights, summed=totals)
         return nearest.ravel(), squares.ravel(), _compact(sums, self._n_features) if totals else sums
 
@@ -92,10 +89,9 @@ class Codebook:
 
     def sum_of_rows(self, totals: Floats) -> Floats:
         """(n_features,) of those that gave these `totals`, before scaling."""
-        scaled = np.einsum("i,ij->j", totals[:, -1], self._centers)[: self._n_features] + totals[:, :-2].sum(
-            axis=0
-        )
-        return scaled / self._factor[0, : self._n_features]
+        own = slice(self._n_features)
+        scaled = np.einsum("i,ij->j", totals[:, -1], self._centers[:, own]) + totals[:, own].sum(axis=0)
+        return scaled / self._factor[0, own]
 
     def totals_by_label(self, blocks: Iterable[tuple[NDArray[Any], Floats | None, Ints]]) -> Floats:
         """As `totals`, for blocks of rows, their weights, and labels that are known already."""

@@ -6,6 +6,7 @@ scalar; integers take `+` and `*`, which wrap around.
 """
 
 import operator
+import platform
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,8 @@ SPAN = 8
 LANES = 16 if _AVX512 else 8
 # PANEL sums of TILE lanes and their operands just fill the registers: 29 of 32, or 15 of AVX2's 16.
 TILE = 64 if _AVX512 else 16
-PANEL = 6
+# x86 without AVX has 16 registers of half the width.
+PANEL = 2 if platform.machine().lower() in ("x86_64", "amd64") and "+avx" not in CPU_FEATURES else 6
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
