@@ -17,7 +17,7 @@ from dkselect.kernels.types import Floats, Ints
 from dkselect.kernels.vectors import PANEL, SPAN
 
 # Groups may pay from so many centres on, for more than a few rows that would each take a microsecond.
-_MANY_CENTERS, _FEW_ROWS, _MANY_PRODUCTS = 1024, 2048, 2**15 * DEEPEST
+_MANY_CENTERS, _FEW_ROWS, _MANY_PRODUCTS = 1024, 2048, 2**15 * max(2, DEEPEST)
 # A row's bound for a group, and its visit to one, take as long as so many more centres would.
 _BOUND_COST, _VISIT_COST = 8 * DEEPEST, 48 * DEEPEST
 # The bounds that are held at a time.

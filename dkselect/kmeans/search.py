@@ -59,15 +59,11 @@ LIGHT = Effort(1, 24, Trials(2, 1, 2, 1, 16, 2), Trials(0, 0, 0, 0, 0, 0))
 def effort_for(n_rows: int, tol: float) -> Effort:
     if tol >= ROUGH:
         return LIGHT._replace(tol=tol / 10)
-    return (
-        _USUAL
-        if n_rows >= 30_000
-        else _THOROUGH
-        if n_rows >= 2_000
-        else _BRIEF
-        if n_rows >= 1_000
-        else _SINGLE
-    )
+    if n_rows >= 30_000:
+        return _USUAL
+    if n_rows >= 2_000:
+        return _THOROUGH
+    return _BRIEF if n_rows >= 1_000 else _SINGLE
 
 
 def search(

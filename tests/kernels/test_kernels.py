@@ -172,7 +172,7 @@ def test_no_rows_by_k_matrix_exists():
     codebook.assign(rows), codebook.totals(rows, None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1e7
+    assert peak < 5e6
 
 
 @given(seeds, st.integers(1, 20), st.integers(0, 300))
